@@ -1,0 +1,1 @@
+"""One picture and a camera path become a closed, textured prop."""

@@ -1,0 +1,92 @@
+"""The 21 camera positions that SV3D draws, ending at the picture's own."""
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .errors import OrbitmeshError
+from .options import ELEVATION_DEG, check_number
+
+FRAMES = 21
+FOV_DEG = 33.8
+DISTANCE = 2.0
+DEFAULT_ELEVATION_DEG = 10.0
+SINE_AMPLITUDE_DEG = 30.0
+KINDS = ("static", "sine", "dynamic")
+
+_TURNS = np.arange(1, FRAMES + 1) / FRAMES
+
+
+def camera_to_world(elevations_deg: Iterable[float], azimuths_deg: Iterable[float]) -> np.ndarray:
+    """Poses [n, 4, 4] of upright cameras facing the origin. Azimuth 0 stands on -Y and grows towards +X."""
+    e, a = np.radians(list(elevations_deg)), np.radians(list(azimuths_deg))
+    back = np.stack([np.cos(e) * np.sin(a), -np.cos(e) * np.cos(a), np.sin(e)], -1)
+    right = np.stack([np.cos(a), np.sin(a), np.zeros_like(a)], -1)
+    poses = np.tile(np.eye(4), (len(a), 1, 1))
+    poses[:, :3] = np.stack([right, np.cross(back, right), back, DISTANCE * back], -1)
+    return poses
+
+
+def _angles(name: str, values: Iterable[float]) -> tuple[float, ...]:
+    try:
+        angles = tuple(float(value) for value in values)
+    except (TypeError, ValueError, OverflowError):
+        raise OrbitmeshError(f"The orbit's {name} must be a list of numbers.") from None
+    if len(angles) != FRAMES or not all(map(math.isfinite, angles)):
+        raise OrbitmeshError(f"The orbit's {name} must be {FRAMES} finite numbers; there are {len(angles)} values.")
+    return angles
+
+
+@dataclass(frozen=True, init=False)
+class Orbit:
+    """One counter-clockwise turn. The last view is the picture's, and azimuths are kept relative to it."""
+
+    elevations_deg: tuple[float, ...]
+    azimuths_deg: tuple[float, ...]
+
+    def __init__(self, elevations_deg: Iterable[float], azimuths_deg: Iterable[float]) -> None:
+        elevations, given = _angles("elevations", elevations_deg), _angles("azimuths", azimuths_deg)
+        for view, elevation in enumerate(elevations, 1):
+            check_number(f"elevation of view {view}", elevation, (-90, 90), whole=False)
+        azimuths = tuple((azimuth - given[-1]) % 360 for azimuth in given)
+        for view in range(1, FRAMES - 1):
+            if azimuths[view] <= azimuths[view - 1]:
+                raise OrbitmeshError(
+                    f"The orbit's azimuths must rise through one turn that ends at the picture's view, "
+                    f"but {given[view - 1]:g} (view {view}) is followed by {given[view]:g}."
+                )
+        object.__setattr__(self, "elevations_deg", elevations)
+        object.__setattr__(self, "azimuths_deg", azimuths)
+
+    @classmethod
+    def named(cls, kind: str = "sine", elevation_deg: float = DEFAULT_ELEVATION_DEG, seed: int = 0) -> "Orbit":
+        """A static, sine or dynamic orbit from a picture taken at `elevation_deg`. Only the dynamic one uses `seed`."""
+        check_number("elevation", elevation_deg, ELEVATION_DEG, whole=False)
+        azimuths, rise = 360 * _TURNS, np.zeros(FRAMES)
+        if kind == "sine":
+            rise = SINE_AMPLITUDE_DEG * np.sin(2 * np.pi * _TURNS)
+        elif kind == "dynamic":
+            random = np.random.RandomState(seed)
+            for cycles in range(1, 5):
+                rise += random.uniform(0.5, 10) * np.sin(2 * np.pi * (cycles * _TURNS + random.uniform()))
+            azimuths[:-1] += random.uniform(-0.2, 0.2, FRAMES - 1) * 360 / FRAMES
+        elif kind != "static":
+            raise OrbitmeshError(f"The orbit must be one of {', '.join(KINDS)}.")
+        return cls(np.clip(elevation_deg + rise - rise[-1], *ELEVATION_DEG), azimuths)
+
+    @classmethod
+    def from_json(cls, data: bytes) -> "Orbit":
+        """Reads `{"elevations_deg": [...], "azimuths_deg": [...]}`."""
+        try:
+            fields = json.loads(data)
+        except ValueError as error:
+            raise OrbitmeshError(f"The orbit file is not valid JSON: {error}.") from None
+        if not isinstance(fields, dict) or set(fields) != {"elevations_deg", "azimuths_deg"}:
+            raise OrbitmeshError('An orbit file holds exactly two lists, "elevations_deg" and "azimuths_deg".')
+        return cls(**fields)
+
+    def camera_to_world(self) -> np.ndarray:
+        return camera_to_world(self.elevations_deg, self.azimuths_deg)
