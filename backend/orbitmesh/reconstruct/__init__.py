@@ -1,0 +1,1 @@
+"""Views to a dense, coloured surface."""
