@@ -1,0 +1,1 @@
+"""Pictures, mattes and view sets on disk."""

@@ -1,0 +1,98 @@
+"""Cuts the object out of a picture and frames it as SV3D expects."""
+
+import math
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.orbit import DISTANCE, FOV_DEG
+
+from ..events import Progress, Report, ignore
+from .backdrop import Key, find_backdrop, with_alpha
+from .birefnet import segment
+from .picture import has_cutout, shrink
+
+MAX_RATIO = 0.85  # SV3D's published inputs span 0.69 to 0.88 of the frame
+MIN_OBJECT_PX = 8
+
+_WORKING_PX = 1024
+_FAINT = 16  # alpha up to this is dust unless it borders the object
+
+
+def frame_picture(rgba: np.ndarray, size: int, report: Report = ignore, ratio: float | None = None) -> np.ndarray:
+    """uint8 [size, size, 4]: the object alone, centred, its longer side spanning `ratio` of the frame.
+
+    By default the ratio is chosen so that the object stays in view from every side.
+    """
+    report(Progress("cutout", 0, 1))
+    if rgba[..., 3].max() <= _FAINT:
+        raise OrbitmeshError("The picture is fully transparent. Make the object's layer visible and save it again.")
+    cutout = _isolate(rgba if has_cutout(rgba) else _cut_out(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), report))
+    cutout = shrink(cutout, 4 * size)
+    height, width = cutout.shape[:2]
+    side = int(max(width, height) / (ratio or _safe_ratio(cutout[..., 3])))
+    square = Image.new("RGBA", (side, side))
+    square.paste(Image.fromarray(cutout), (side // 2 - width // 2, side // 2 - height // 2))
+    framed = np.array(square.resize((size, size), Image.Resampling.LANCZOS))
+    framed[framed[..., 3] == 0] = 0
+    report(Progress("cutout", 1, 1))
+    return framed
+
+
+def _cut_out(rgb: np.ndarray, report: Report) -> np.ndarray:
+    small = shrink(rgb, _WORKING_PX)
+    backdrop = find_backdrop(small)
+    if backdrop is None:
+        rgb = shrink(rgb, 2 * _WORKING_PX)
+        return with_alpha(rgb, segment(rgb, report).astype(np.float32) / 255)
+    key = Key(small, backdrop)
+    if small is not rgb and key.mask.any():
+        # A small object in a large photograph is keyed again from its own pixels, so that it keeps its detail.
+        x, y, width, height = cv2.boundingRect(key.mask)
+        box = np.array([y - 8, y + height + 8, x - 8, x + width + 8]).clip(0) * max(rgb.shape) // _WORKING_PX
+        key = Key(shrink(rgb[box[0] : box[1], box[2] : box[3]], _WORKING_PX), backdrop)
+    return key.rgba([patch for patch in key.patches if not patch.crisp])
+
+
+def _isolate(rgba: np.ndarray) -> np.ndarray:
+    """The object cropped to its box, at full opacity, without dust."""
+    x, y, width, height = cv2.boundingRect(rgba[..., 3])
+    rgba = rgba[y : y + height, x : x + width]
+    alpha = np.ascontiguousarray(rgba[..., 3])
+    if alpha.size and alpha.max() > _FAINT:
+        alpha = _without_dust(cv2.convertScaleAbs(alpha, alpha=255 / _opacity(alpha)))
+        x, y, width, height = cv2.boundingRect(alpha)
+    if max(width, height) < MIN_OBJECT_PX or alpha.max() <= _FAINT:
+        raise OrbitmeshError("The picture is blank: no object stands out from its backdrop. Choose another picture.")
+    box = np.s_[y : y + height, x : x + width]
+    return np.dstack([rgba[box][..., :3], alpha[box]])
+
+
+def _opacity(alpha: np.ndarray) -> int:
+    """The layer's opacity: the highest alpha that more than a few stray pixels reach."""
+    at_least = np.cumsum(cv2.calcHist([alpha], [0], None, [256], [0, 256]).ravel()[:_FAINT:-1], dtype=float)
+    return 255 - int(np.argmax(at_least > 0.01 * at_least[-1]))
+
+
+def _without_dust(alpha: np.ndarray) -> np.ndarray:
+    count, labels, stats, _ = cv2.connectedComponentsWithStats((alpha > _FAINT).view(np.uint8))
+    areas = stats[:, cv2.CC_STAT_AREA] * (np.arange(count) > 0)
+    solid = np.bincount(labels[alpha > 127], minlength=count)
+    keep = (areas > 2e-4 * areas.max()) & (solid > 0)
+    return alpha * cv2.dilate(keep.view(np.uint8)[labels], np.ones((5, 5), np.uint8))
+
+
+def _safe_ratio(alpha: np.ndarray) -> float:
+    """The share of the frame at which the object fits in the ball that every camera sees whole.
+
+    Its depth is unknown, so it is taken to be as deep as it is wide with the silhouette at the front, like a box seen
+    face-on. That gives 0.65 for a cube, and more for round or slender things.
+    """
+    height, width = alpha.shape
+    corners = cv2.convexHull(cv2.findNonZero(alpha)).reshape(-1, 2) + 0.5 - [width / 2, height / 2]
+    half_fov = math.radians(FOV_DEG / 2)
+    scale = 0.98 * DISTANCE * math.sin(half_fov) / math.hypot(np.linalg.norm(corners, axis=1).max(), width / 2)
+    ratio = scale * max(width, height) / 2 / ((DISTANCE - scale * width / 2) * math.tan(half_fov))
+    return min(ratio, MAX_RATIO)
