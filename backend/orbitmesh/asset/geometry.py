@@ -1,0 +1,77 @@
+"""Triangle-mesh arithmetic on tensors."""
+
+import torch
+from torch import Tensor
+
+
+def rows(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]`, several times quicker on a CPU."""
+    return table.index_select(0, index.flatten()).view(*index.shape, *table.shape[1:])
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    """Over the last axis, of three. Written out because a CPU is slow to sum so short an axis."""
+    return (a[..., 0] * b[..., 0]).addcmul_(a[..., 1], b[..., 1]).addcmul_(a[..., 2], b[..., 2])
+
+
+def unit(vectors: Tensor) -> Tensor:
+    return vectors * dot(vectors, vectors).clamp_min(1e-36).rsqrt()[..., None]
+
+
+def blend(corners: Tensor, weights: Tensor) -> Tensor:
+    """Values at triangles' corners [p, 3, c], mixed by barycentric weights [p, 3]."""
+    a, b, c = corners.unbind(1)
+    return (a * weights[:, :1]).addcmul_(b, weights[:, 1:2]).addcmul_(c, weights[:, 2:])
+
+
+def face_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    """Each as long as twice its triangle's area."""
+    a, b, c = rows(vertices, faces).unbind(1)
+    return torch.linalg.cross(b - a, c - a)
+
+
+def sum_at_vertices(values: Tensor, faces: Tensor, count: int) -> Tensor:
+    """Adds each triangle's row of `values` [f, c] to its three vertices."""
+    index = faces.T.flatten().expand(values.shape[1], -1)
+    return values.new_zeros(values.shape[1], count).scatter_add_(1, index, values.T.repeat(1, 3)).T.contiguous()
+
+
+def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    """Weighted by area, so that slivers have no say."""
+    return unit(sum_at_vertices(face_normals(vertices, faces), faces, len(vertices)))
+
+
+def ring_means(vertices: Tensor, faces: Tensor) -> Tensor:
+    """For each vertex, the mean of the centres of its triangles."""
+    a, b, c = rows(vertices, faces).unbind(1)
+    sums = sum_at_vertices(torch.cat([a + b + c, torch.full_like(a[:, :1], 3)], 1), faces, len(vertices))
+    return sums[:, :3] / sums[:, 3:]
+
+
+def smooth(vertices: Tensor, faces: Tensor, rounds: int) -> Tensor:
+    """Taubin's smoothing, whose second half-step undoes the shrinking of the first."""
+    for step in (0.75, -0.79) * rounds:
+        vertices = vertices.lerp(ring_means(vertices, faces), step)
+    return vertices
+
+
+def compact(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
+    """Without the vertices that no triangle uses."""
+    used = torch.zeros(len(vertices), dtype=torch.bool, device=faces.device)
+    used[faces.flatten()] = True
+    return vertices[used], rows(used.cumsum(0) - 1, faces)
+
+
+def neighbours(faces: Tensor) -> Tensor:
+    """For a closed manifold mesh, the triangle across the edge opposite each corner [f, 3]."""
+    a, b = faces.roll(-1, 1).flatten(), faces.roll(1, 1).flatten()
+    pairs = (a.minimum(b) * len(a) + a.maximum(b)).argsort().view(-1, 2)
+    return torch.empty_like(a).scatter_(0, pairs.flatten(), pairs.flip(1).flatten() // 3).view(-1, 3)
+
+
+def is_closed(faces: Tensor) -> bool:
+    """Whether every edge joins exactly two triangles that agree on which side is out."""
+    a, b = faces.flatten(), faces.roll(-1, 1).flatten()
+    span = int(faces.max()) + 1
+    forward, backward = (a * span + b)[a < b].sort().values, (b * span + a)[a >= b].sort().values
+    return torch.equal(forward, backward) and bool((forward[1:] != forward[:-1]).all())

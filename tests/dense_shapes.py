@@ -1,0 +1,60 @@
+"""Dense meshes like the ones that reconstruction makes: marching tetrahedra, slivers and all."""
+
+import itertools
+
+import numpy as np
+import torch
+import trimesh
+from scipy.spatial import cKDTree
+
+from orbitmesh.surface import Surface
+
+
+def grid(size):
+    return np.stack(np.meshgrid(*[np.linspace(-0.6, 0.6, size)] * 3, indexing="ij"), -1)
+
+
+def march(field):
+    """The surface around the negative values of `field`, sampled on `grid`."""
+    size = len(field)
+    points, values = grid(size).reshape(-1, 3), field.ravel()
+    shifts = itertools.product((0, 1), repeat=3)
+    inside = sum((field < 0)[x : size - 1 + x, y : size - 1 + y, z : size - 1 + z].astype(int) for x, y, z in shifts)
+    cells = np.ravel_multi_index(np.nonzero(inside % 8), field.shape)
+    paths = np.array([np.cumsum([0, *steps]) for steps in itertools.permutations((1, size, size * size))])
+    tets = (cells[:, None, None] + paths).reshape(-1, 4)
+    tets = np.take_along_axis(tets, values[tets].argsort(1), 1)
+    count = (values[tets] < 0).sum(1)
+    cuts = [(1, "010203"), (3, "031323"), (2, "020313"), (2, "021312")]
+    ends = np.concatenate([tets[count == n][:, list(map(int, cut))].reshape(-1, 3, 2) for n, cut in cuts])
+    a, b, c = points[ends].mean(2).transpose(1, 0, 2)
+    inward = (np.cross(b - a, c - a) * (points[ends[:, 0, 1]] - points[ends[:, 0, 0]])).sum(1) < 0
+    ends[inward] = ends[inward, ::-1]
+    keys, faces = np.unique(ends[..., 0] * len(values) + ends[..., 1], return_inverse=True)
+    low, high = np.divmod(keys, len(values))
+    along = (values[low] / (values[low] - values[high]))[:, None]
+    return (points[low] + along * (points[high] - points[low])).astype(np.float32), faces.reshape(-1, 3)
+
+
+def ball(points, radius, centre=(0, 0, 0)):
+    return np.linalg.norm(points - centre, axis=-1) - radius
+
+
+def scanned(path, size):
+    """A GLB that fits the unit cube, turned +Z up and remeshed."""
+    mesh = trimesh.load(path).to_geometry()
+    mesh = trimesh.Trimesh(mesh.vertices[:, [0, 2, 1]] * [1, -1, 1], mesh.faces)
+    points, reach = grid(size).reshape(-1, 3), 2.4 / size
+    samples = trimesh.sample.sample_surface(mesh, 200_000, seed=0)[0]
+    distance = cKDTree(samples).query(points, distance_upper_bound=reach)[0].clip(max=reach)
+    hit = mesh.ray.intersects_first(points, np.broadcast_to([0.36, 0.48, 0.8], points.shape))
+    inside = (hit >= 0) & (mesh.face_normals[hit] @ [0.36, 0.48, 0.8] > 0)
+    return march(np.where(inside, -distance, distance).reshape(size, size, size))
+
+
+def rainbow(points, normals):
+    return 0.5 + 0.4 * torch.sin(9 * points)
+
+
+def surface(vertices, faces, albedo=rainbow):
+    return Surface(torch.as_tensor(vertices, dtype=torch.float32), torch.as_tensor(faces), albedo)
