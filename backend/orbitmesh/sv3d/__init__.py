@@ -1,0 +1,1 @@
+"""SV3D, the video diffusion model that draws 21 views of a picture."""

@@ -1,0 +1,149 @@
+"""SV3D as one object: load it, draw an orbit, distil from it."""
+
+import importlib.util
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.options import SEED, SIZE_PX, STEPS, ViewOptions, check_number
+from orbitmesh_protocol.orbit import FRAMES, Orbit
+
+from ..devices import pick_device
+from ..events import Progress, Report, ignore
+from .autoencoder import LATENT_SCALE, Autoencoder
+from .checkpoint import Sizes, open_checkpoint
+from .conditioning import ClipEmbedder, Conditioning, frame_vectors
+from .denoiser import UNetDenoiser
+from .distill import Distill, Distiller
+from .memory import Plan
+from .sampler import Denoiser, sample_latents
+from .unet import VideoUNet
+
+if TYPE_CHECKING:
+    from .networks import Networks
+
+SIDE_MULTIPLE = 64  # the VAE and the UNet each halve a picture three times
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SV3D:
+    """Draws 21 views of a picture along an orbit. "sv3d_p" follows the orbit; "sv3d_u" circles at one elevation."""
+
+    variant: str
+    embed: Callable[[Tensor], Tensor]
+    denoiser: Denoiser
+    autoencoder: Autoencoder
+    plan: Plan
+
+    @classmethod
+    def load(cls, path: str | Path, device: str | torch.device | None = None, plan: Plan | None = None) -> "SV3D":
+        """Reads an official safetensors file. A `plan` overrides the device, and the precision and pace chosen for it."""
+        plan = plan or Plan.choose(pick_device(None if device is None else str(device)))
+        with open_checkpoint(Path(path)) as (shapes, read):
+            sizes = Sizes.of(shapes)
+            # diffusers and transformers take seconds to import, which a wrong file should not wait for.
+            from .networks import Networks
+
+            networks = Networks(sizes)
+            networks.load(shapes, read, plan)
+        return cls.from_networks(networks, plan)
+
+    @classmethod
+    def from_networks(cls, networks: "Networks", plan: Plan) -> "SV3D":
+        return cls(
+            networks.variant,
+            ClipEmbedder(networks.clip, plan),
+            UNetDenoiser(VideoUNet(networks.unet, plan.feed_forward_chunks), plan),
+            Autoencoder(nn.Sequential(networks.encoder, networks.quant_conv), networks.decoder),
+            plan,
+        )
+
+    @torch.no_grad()
+    def sample(
+        self,
+        image: np.ndarray,
+        orbit: Orbit | None,
+        steps: int = ViewOptions.steps,
+        noise: np.ndarray | Tensor | None = None,
+        seed: int = 0,
+        report: Report = ignore,
+    ) -> np.ndarray:
+        """uint8 [21, h, w, 3] views of a framed uint8 [h, w, 3] picture, which is also the last of them.
+
+        `noise` is unit-variance [21, 4, h/8, w/8]; without it, `seed` draws the same noise on every device.
+        """
+        check_number("step count", steps, STEPS)
+        check_number("seed", seed, SEED)
+        conditioning = self.condition(image, orbit)
+        shape = (FRAMES, *conditioning.latent.shape)
+        if noise is None:
+            noise = torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+        if tuple(noise.shape) != shape:
+            raise OrbitmeshError(f"The noise must have the shape {list(shape)}, not {list(noise.shape)}.")
+        with self.denoiser.given(conditioning) as denoise:
+            latents = sample_latents(denoise, torch.as_tensor(noise).to(self.plan.device, torch.float32), steps, report)
+        frames = []
+        for chunk in latents[:-1].split(self.plan.vae_frames):
+            report(Progress("views", steps - 1, steps))
+            frames.append(self._to_frames(chunk))
+        report(Progress("views", steps, steps))
+        return np.concatenate([*frames, image[None]])
+
+    def distiller(self, image: np.ndarray) -> Distill:
+        """Masked score distillation towards the object in a framed uint8 [h, w, 3] picture."""
+        if self.variant != "sv3d_p":
+            raise OrbitmeshError(
+                f"Score distillation needs sv3d_p, because {self.variant} cannot follow an orbit. "
+                "Use the sv3d_p checkpoint, or a quality below best."
+            )
+        return Distiller(self.denoiser, self.autoencoder, self.plan, *self._read_picture(image))
+
+    def compile(self, size: int = ViewOptions.size) -> bool:
+        """Compiles the UNet's blocks for pictures of `size`, now, and says whether it could. For long-lived processes.
+
+        It needs CUDA, Triton and the C compiler that Triton calls; without them the model runs as before.
+        """
+        can = self.plan.device.type == "cuda" and importlib.util.find_spec("triton")
+        if not can or not isinstance(self.denoiser, UNetDenoiser):
+            return False
+        conditioning = self.condition(np.zeros((size, size, 3), np.uint8), Orbit.named())
+        if conditioning.latent.shape not in self.denoiser.compiled:
+            try:
+                self.denoiser.compile(conditioning)
+            except Exception as error:  # Toolchains fail in many ways, and each costs only speed.
+                warnings.warn(f"SV3D runs uncompiled, because compiling failed: {error}", stacklevel=2)
+                return False
+        return True
+
+    def condition(self, image: np.ndarray, orbit: Orbit | None) -> Conditioning:
+        posed = self.variant == "sv3d_p"
+        if posed and orbit is None:
+            raise OrbitmeshError("sv3d_p needs an orbit, such as Orbit.named('sine').")
+        return Conditioning(*self._read_picture(image), frame_vectors(orbit if posed else None).to(self.plan.device))
+
+    @torch.no_grad()
+    def _read_picture(self, image: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The picture's context token and latent."""
+        if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape[2:] != (3,):
+            raise OrbitmeshError("SV3D takes the picture as a uint8 array [height, width, 3], composited on white.")
+        for side in image.shape[:2]:
+            check_number("picture's side", side, SIZE_PX)
+            if side % SIDE_MULTIPLE:
+                raise OrbitmeshError(f"The picture's sides must be multiples of {SIDE_MULTIPLE}; one is {side}.")
+        pixels = torch.from_numpy(image.transpose(2, 0, 1).copy()).to(self.plan.device) / 127.5 - 1
+        return self.embed(pixels), self.autoencoder.encode(pixels[None])[0]
+
+    def _to_frames(self, latents: Tensor) -> np.ndarray:
+        pixels = self.autoencoder.decode(latents / LATENT_SCALE)
+        if not pixels.isfinite().all():
+            raise OrbitmeshError(
+                "SV3D produced values that are not numbers. Its checkpoint may be damaged: download it again."
+            )
+        return ((pixels.clamp(-1, 1) + 1) * 127.5).round().byte().permute(0, 2, 3, 1).cpu().numpy()
