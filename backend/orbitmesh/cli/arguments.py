@@ -1,0 +1,131 @@
+"""The commands and options that users type."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from orbitmesh_protocol import __version__
+from orbitmesh_protocol.options import MODELS, ORIGINS, QUALITIES, MeshOptions, ViewOptions, default_steps
+from orbitmesh_protocol.orbit import DEFAULT_ELEVATION_DEG, KINDS
+
+from . import remote
+
+ORBITS = "|".join((*KINDS, "FILE.json"))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="orbitmesh", description="One picture and a camera path become a closed, textured prop.")
+    parser.add_argument("--version", action="version", version=f"orbitmesh {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        subparser = subparsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        subparser.set_defaults(run=partial(_run, name))
+        return subparser
+
+    generate = command("generate", "make a mesh from a picture, or one from each picture in a folder")
+    generate.add_argument("pictures", type=Path, nargs="+", metavar="PICTURE", help="pictures, or folders of them")
+    _add_output(generate, "OUT", "a .glb or .obj file; for several pictures, a folder")
+    _add_views(generate)
+    _add_mesh(generate)
+    _add_running(generate).add_argument(
+        "--ray", metavar="ADDRESS", help="run the batch on the Ray cluster at HOST:PORT, or at auto"
+    )
+
+    views = command("views", "make 21 views, their cameras and an animated preview from a picture")
+    views.add_argument("picture", type=Path, metavar="PICTURE")
+    _add_output(views, "DIR", "the folder for the views")
+    _add_views(views)
+    _add_running(views)
+
+    reconstruct = command("reconstruct", "make a mesh from views of an object")
+    reconstruct.add_argument(
+        "views",
+        type=Path,
+        metavar="VIEWS",
+        help="a folder with transforms.json, a folder of frames, or a GIF, WebP or MP4 orbit",
+    )
+    _add_output(reconstruct, "OUT", "a .glb or .obj file")
+    cameras = reconstruct.add_argument_group("cameras, for frames that come without them")
+    cameras.add_argument("--orbit", metavar=ORBITS, help="the path that the frames follow (default: static)")
+    cameras.add_argument(
+        "--elevation",
+        type=float,
+        metavar="DEG",
+        help=f"of the last frame (default: estimated on a static orbit, otherwise {DEFAULT_ELEVATION_DEG:g})",
+    )
+    _add_mesh(reconstruct)
+    _add_running(reconstruct)
+
+    remote.add_commands(subparsers)
+
+    doctor = command("doctor", "show the device, weights, rasteriser and encoder, and how to get what is missing")
+    doctor.add_argument("--full", action="store_true", help="also run a picture end to end and check the result")
+    doctor.add_argument("--picture", type=Path, metavar="FILE", help="with --full: use this instead of the example")
+    doctor.add_argument("-o", "--output", type=Path, metavar="DIR", help="with --full: keep the views and mesh here")
+    doctor.add_argument("--quality", choices=QUALITIES, help=f"with --full (default: {MeshOptions.quality})")
+    _add_machine(doctor)
+    return parser
+
+
+def _run(name: str, args: argparse.Namespace) -> int:
+    from . import commands  # Pillow and rich, which --help need not wait for
+
+    return getattr(commands, name)(args)
+
+
+def _add_output(parser: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar=metavar, help=meaning)
+
+
+def _add_views(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("views").add_argument
+    add("--model", choices=MODELS, help=f"sv3d_u follows no orbit (default: {ViewOptions.model}, or the checkpoint's)")
+    add("--orbit", metavar=ORBITS, help="the camera path (default: sine)")
+    add(
+        "--elevation",
+        type=float,
+        metavar="DEG",
+        help=f"how far above the object the picture was taken (default: {DEFAULT_ELEVATION_DEG:g})",
+    )
+    add(
+        "--steps",
+        type=int,
+        metavar="N",
+        help=f"denoising steps (default: {default_steps('standard')}; {default_steps('draft')} at draft quality)",
+    )
+    add("--size", type=int, default=ViewOptions.size, metavar="PX", help="side of each view (default: %(default)s)")
+
+
+def _add_mesh(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("mesh").add_argument
+    add("--triangles", type=int, default=MeshOptions.triangles, metavar="N", help="at most (default: %(default)s)")
+    add("--texture-size", type=int, default=MeshOptions.texture_size, metavar="PX", help="default: %(default)s")
+    add("--lods", type=int, default=MeshOptions.lods, metavar="N", help="extra levels of detail, as NAME_LOD1.glb ...")
+    add("--height", type=float, metavar="METRES", help="default: the size that the cameras saw, about 1")
+    add(
+        "--origin",
+        choices=ORIGINS,
+        default=MeshOptions.origin,
+        help="orbit leaves the mesh in the cameras' frame (default: %(default)s)",
+    )
+
+
+def _add_running(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("running")
+    group.add_argument("--quality", choices=QUALITIES, default=MeshOptions.quality, help="default: %(default)s")
+    group.add_argument("--seed", type=int, default=ViewOptions.seed, metavar="N", help="default: %(default)s")
+    _add_machine(group)
+    group.add_argument("--backend", metavar="orbitmesh://TOKEN@HOST:PORT", help="run the job on a server")
+    return group
+
+
+def _add_machine(group: argparse._ActionsContainer) -> None:
+    group.add_argument("--checkpoint", type=Path, metavar="FILE", help="an SV3D .safetensors file already on disk")
+    group.add_argument("--device", help="cpu, cuda, cuda:1 ... (default: the GPU if there is one)")

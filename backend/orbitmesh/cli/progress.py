@@ -1,0 +1,101 @@
+"""Shows events on standard error: bars in a terminal, occasional plain lines in a log."""
+
+import threading
+from dataclasses import dataclass
+from datetime import timedelta
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import BarColumn, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as Bars
+
+from ..events import Event, Notice, Progress
+
+LABELS = {
+    "download": "Downloading weights",
+    "load": "Loading models",
+    "cutout": "Cutting out",
+    "views": "Drawing views",
+    "coarse": "Coarse shape",
+    "fine": "Fine shape",
+    "asset": "Unwrapping and baking",
+    "batch": "Props",
+}
+LINE_EVERY_S = 15
+SPEED_WINDOW_S = 3600  # a step on a CPU, or a prop in a batch, outlasts rich's default window
+
+
+@dataclass
+class _Row:
+    task: TaskID
+    progress: Progress
+    printed_at: float
+
+
+class Display:
+    """A `Report` that may be called from several threads, each naming the subject that it works on."""
+
+    def __init__(self, console: Console | None = None) -> None:
+        self._console = console or Console(stderr=True)
+        self._bars = Bars(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[count]}", justify="right"),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            console=self._console,
+            speed_estimate_period=SPEED_WINDOW_S,
+            disable=not self._console.is_interactive,
+        )
+        self._rows: dict[str, _Row] = {}
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> "Display":
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def __call__(self, event: Event, subject: str = "") -> None:
+        with self._lock:
+            if isinstance(event, Notice):
+                self._print(_about(subject, event.text))
+            elif isinstance(event, Progress):
+                self._advance(event, subject)
+
+    def finish(self, subject: str) -> None:
+        """Removes a subject's bar."""
+        with self._lock:
+            if subject in self._rows:
+                self._bars.remove_task(self._rows.pop(subject).task)
+
+    def _advance(self, progress: Progress, subject: str) -> None:
+        label = _about(subject, LABELS.get(progress.stage, progress.stage))
+        amount = decimal if progress.stage == "download" else str
+        count = f"{amount(progress.done)}/{amount(progress.total)}"
+        row, now = self._rows.get(subject), self._console.get_time()
+        if row and row.progress == progress:
+            return
+        begins = not row or row.progress.stage != progress.stage or progress.done < row.progress.done
+        if row is None or begins:
+            if row and (subject or row.progress.stage == progress.stage):
+                self._bars.remove_task(row.task)
+            elif row:  # a stage's last step may go unreported, as when a server is polled
+                self._bars.update(row.task, completed=row.progress.total, count="")
+            task = self._bars.add_task(label, total=progress.total, completed=progress.done, count=count)
+            row = self._rows[subject] = _Row(task, progress, now)
+        row.progress = progress
+        self._bars.update(row.task, total=progress.total, completed=progress.done, count=count)
+        due = begins or progress.done == progress.total or now - row.printed_at >= LINE_EVERY_S
+        if self._bars.disable and due:
+            row.printed_at = now
+            left = next(task.time_remaining for task in self._bars.tasks if task.id == row.task)
+            self._print(f"{label}: {count}" + (f", {timedelta(seconds=left)} left" if left else ""))
+
+    def _print(self, text: str) -> None:
+        self._console.out(text, highlight=False)
+
+
+def _about(subject: str, text: str) -> str:
+    return f"{subject}: {text}" if subject else text

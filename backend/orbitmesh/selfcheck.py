@@ -1,0 +1,75 @@
+"""Judges a run with no true shape to compare it with: the views against their orbit, the mesh against the picture."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.prop import Prop
+
+from .doctor import Finding
+from .inputs.views import check_views
+from .portrait import draw_prop
+from .render.cameras import Cameras, resize, sample
+from .viewset import ViewSet
+
+# Published SV3D orbits score 0.92 to 0.98 at their own cameras, and 0.50 to 0.75 with the direction reversed.
+VIEWS_OVERLAP = 0.85
+REVERSED_MARGIN = 0.01  # a round object fits both directions alike
+MESH_OVERLAP = 0.85
+MESH_COLOUR_ERROR = 0.15  # mean, in sRGB 0..1; the texture lacks the picture's shading
+MASK_PX = 72
+GRID = 112  # a cell must be smaller than a mask's pixel
+
+
+def example_picture() -> Path:
+    """A wheel carries it inside the package; a checkout keeps it in examples/."""
+    packaged = Path(__file__).with_name("example.png")
+    return packaged if packaged.exists() else Path(__file__).parents[2] / "examples" / "picture.png"
+
+
+def judge_views(views: ViewSet) -> Finding:
+    advice = "Check the checkpoint file, and look at the views that `doctor --full -o DIR` keeps."
+    try:
+        check_views(views)
+    except OrbitmeshError as fault:
+        return Finding("Views", f"do not agree with the orbit. {fault}", advice, sound=False)
+    masks = resize(torch.from_numpy(views.rgba[:, None, ..., 3]) / 255, MASK_PX)
+    overlap = _hull_overlap(masks, views.camera_to_world, views.fov_deg)
+    mirror = np.diag([-1.0, 1, 1, 1])
+    other_way = _hull_overlap(masks, mirror @ views.camera_to_world @ mirror, views.fov_deg)
+    sound = overlap >= max(VIEWS_OVERLAP, other_way - REVERSED_MARGIN)
+    figures = f"outline overlap {overlap:.2f}, {VIEWS_OVERLAP} needed; {other_way:.2f} turning the other way"
+    state = f"{'agree' if sound else 'do not agree'} with the orbit ({figures})"
+    return Finding("Views", state, "" if sound else advice, sound)
+
+
+def judge_mesh(prop: Prop, views: ViewSet) -> Finding:
+    """`prop` is in the cameras' frame."""
+    picture = views.rgba[-1]
+    drawn = draw_prop(prop, views.camera_to_world[-1], len(picture))
+    ours, theirs = drawn[..., 3] > 127, picture[..., 3] > 127
+    both = ours & theirs
+    overlap = both.sum() / (ours | theirs).sum()
+    error = np.abs(drawn[both, :3] / 255 - picture[both, :3] / 255).mean() if both.any() else 1.0
+    sound = bool(overlap >= MESH_OVERLAP and error <= MESH_COLOUR_ERROR)
+    figures = (
+        f"outline overlap {overlap:.2f}, {MESH_OVERLAP} needed; colour error {error:.2f}, {MESH_COLOUR_ERROR} allowed"
+    )
+    state = f"{'agrees' if sound else 'does not agree'} with the picture ({figures})"
+    return Finding("Mesh", state, "" if sound else "Look at the mesh that `doctor --full -o DIR` keeps.", sound)
+
+
+def _hull_overlap(masks: Tensor, camera_to_world: np.ndarray, fov_deg: float) -> float:
+    """Carves the one shape that fits inside every mask [views, 1, s, s], and gives the mean share that it covers."""
+    cameras = Cameras.from_poses(camera_to_world, fov_deg, masks.device)
+    span = torch.linspace(-0.65, 0.65, GRID)
+    points = torch.cartesian_prod(span, span, span)
+    for view, mask in enumerate(masks):
+        uv = cameras[view : view + 1].project(points)[0]
+        points = points[(sample(mask[None], uv, "nearest")[0, 0] > 0.5) & (uv[0].abs() < 1).all(-1)]
+    column, row = ((cameras.project(points)[0] + 1) / 2 * MASK_PX).long().clamp(0, MASK_PX - 1).unbind(-1)
+    covered = torch.zeros(len(masks), MASK_PX**2).scatter_(1, row * MASK_PX + column, 1)
+    return float((covered.sum(1) / (masks > 0.5).sum((1, 2, 3)).clamp(min=1)).mean())
