@@ -7,8 +7,12 @@ import numpy as np
 
 _LUMA = np.array([[0.299, 0.587, 0.114]], np.float32)
 _MIN_FLOOR = 3.5  # SV3D's white wanders between 252 and 255
-_RINGING = 0.07  # JPEG and H.264 ripple beside an edge, as a share of its contrast
-_EDGE_PX = 2  # an outline fades over this distance at most
+_HAZE = 8  # SV3D's decoder, JPEG and H.264 leave up to this many more levels in the backdrop beside an edge
+_RINGING = 0.06  # and overshoot on either side of it by this share of its contrast
+_MAX_BLUR_PX = 5
+_MAX_PATCHES = 500
+_BACKDROP, _OBJECT = 1, 2
+_CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Patch:
     rows: np.ndarray
     columns: np.ndarray
     crisp: bool  # flat inside and sharply bounded, as a gap is; highlights fade out
+    clear: bool  # more than a speck, and mostly as flat as the backdrop itself
 
 
 def _disc(radius: int) -> np.ndarray:
@@ -57,58 +62,112 @@ class Key:
     """What stands out from the backdrop in one picture, and the patches that cannot be told by colour alone."""
 
     def __init__(self, rgb: np.ndarray, backdrop: Backdrop) -> None:
-        self.rgb, self.backdrop = rgb, backdrop
-        self.contrast = contrast = _contrast(rgb, backdrop.colour)
-        ripple = _RINGING * cv2.dilate(contrast, np.ones((11, 11), np.uint8))
-        # Ripples are narrow, so a broad faint area is a white part of the object even beside a dark one.
-        broad = cv2.morphologyEx((contrast > backdrop.floor).view(np.uint8), cv2.MORPH_OPEN, _disc(2))
-        self.mask = self._without_specks((contrast > backdrop.floor + ripple).view(np.uint8) | broad)
+        self.shape, self.floor = rgb.shape[:2], backdrop.floor
+        low, high = (tuple((backdrop.colour + sign * backdrop.floor).tolist()) for sign in (-1, 1))
+        x, y, width, height = cv2.boundingRect(~cv2.inRange(rgb, low, high))
+        # Everything below works inside this box, which halves the time on SV3D's frames.
+        self.box = np.s_[max(y - 8, 0) : y + height + 8, max(x - 8, 0) : x + width + 8]
+        self.rgb = rgb[self.box]
+        self.contrast = _contrast(self.rgb, backdrop.colour)
+        self.object = self._without_specks((self.contrast > self.floor + self._haze()).view(np.uint8))
+        self.blur = self._blur()
+        self.object = self._without_specks(self.object | self._faint_parts())
         self.patches = self._find_patches()
+        self.highlights = [patch for patch in self.patches if not patch.crisp]
+
+    def _haze(self) -> np.ndarray:
+        """The allowance for haze at each pixel. A clean render has none, and so keeps its faintest parts."""
+        strongest = cv2.dilate(self.contrast, np.ones((21, 21), np.uint8))
+        beside = self.contrast[(strongest > 10 * self.floor) & (self.contrast < self.floor)]
+        haziness = min(np.count_nonzero(beside > 0.3) / max(0.15 * beside.size, 1), 1)
+        return np.minimum(0.25 * strongest, np.maximum(_HAZE, _RINGING * strongest)) * haziness
 
     def _without_specks(self, mask: np.ndarray) -> np.ndarray:
         count, labels = cv2.connectedComponents(mask)
         inside = mask > 0
         ink = np.bincount(labels[inside], self.contrast[inside], count)
-        clear = np.bincount(labels[inside & (self.contrast > 3 * self.backdrop.floor)], minlength=count)
+        clear = np.bincount(labels[self.contrast > min(8 * self.floor, self.contrast.max() / 2)], minlength=count)
         return ((ink > 2e-4 * ink.max()) & (clear > 0)).view(np.uint8)[labels]
+
+    def _blur(self) -> int:
+        """Pixels over which the outline fades: 1 in a sharp render, about 3 in an enlarged picture."""
+        rim = self.object > cv2.erode(self.object, _CROSS)
+        if not rim.any():
+            return 1
+        reached = [cv2.dilate(self.contrast, _disc(1))[rim]]
+        for radius in range(1, _MAX_BLUR_PX):
+            reached.append(cv2.dilate(self.contrast, _disc(radius + 1))[rim])
+            if np.median(reached[-2] / reached[-1]) > 0.88:
+                return radius
+        return _MAX_BLUR_PX
+
+    def _faint_parts(self) -> np.ndarray:
+        """Pixels as faint as haze that belong to the object: haze fades into the backdrop, a white part ends in a step."""
+        flat = cv2.morphologyEx((self.contrast <= self.floor).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+        slit = self.contrast < 0.08 * cv2.morphologyEx(self.contrast, cv2.MORPH_CLOSE, _disc(self.blur + 3))
+        plateau = cv2.erode((cv2.blur(self.contrast, (3, 3)) > self.floor + 3).view(np.uint8), _disc(self.blur + 1))
+        seeds = np.where(self.object | plateau, _OBJECT, flat * _BACKDROP).astype(np.int32)
+        levels = cv2.convertScaleAbs(cv2.GaussianBlur(np.minimum(self.contrast, 30), (3, 3), 0.7), alpha=8)
+        grown = (cv2.watershed(cv2.merge([levels] * 3), seeds) == _OBJECT).view(np.uint8)
+        return cv2.medianBlur(grown, 5) & ~slit
 
     def _find_patches(self) -> list[Patch]:
         # A white part's faint outline has breaks, so areas behind a narrow opening count as surrounded too.
-        reach = max(max(self.mask.shape) // 144, 1)
-        padded = np.pad(self.mask, 2 * reach + 1)
+        reach = max(round(max(self.shape) / 200), 1)
+        padded = np.pad(self.object, 2 * reach + 1)
         _, wide = cv2.connectedComponents(1 - cv2.dilate(padded, _disc(reach)), connectivity=4)
         outside = cv2.dilate((wide == wide[0, 0]).view(np.uint8), _disc(reach))
         inner = (slice(2 * reach + 1, -2 * reach - 1),) * 2
-        count, labels, boxes, _ = cv2.connectedComponentsWithStats(1 - (outside | padded)[inner], connectivity=4)
+        _, labels, boxes, _ = cv2.connectedComponentsWithStats(1 - (outside | padded)[inner], connectivity=4)
         patches = []
-        for label in 1 + np.argsort(-boxes[1:, cv2.CC_STAT_AREA])[:200]:
+        for label in 1 + np.argsort(-boxes[1:, cv2.CC_STAT_AREA])[:_MAX_PATCHES]:
             x, y, width, height = boxes[label, :4]
-            top, left = max(y - 8, 0), max(x - 8, 0)
-            window = np.s_[top : y + height + 8, left : x + width + 8]
-            area = labels[window] == label
-            rows, columns = np.nonzero(area)
-            patches.append(Patch(rows + top, columns + left, self._is_crisp(area, window)))
+            top, left = max(y - 12, 0), max(x - 12, 0)
+            window = np.s_[top : y + height + 12, left : x + width + 12]
+            area = (labels[window] == label).view(np.uint8)
+            around = cv2.dilate(area, _CROSS) > area
+            rim = around & (self.object[window] > 0)
+            if rim.sum() > 0.75 * around.sum():  # anything less is a mere notch in the outline
+                rows, columns = np.nonzero(area)
+                origin = top + self.box[0].start, left + self.box[1].start
+                contrast = self.contrast[window]
+                clear = len(rows) > 4 * reach**2 and np.median(contrast[rows, columns]) <= self.floor
+                patches.append(
+                    Patch(rows + origin[0], columns + origin[1], self._is_crisp(contrast, area, rim), bool(clear))
+                )
         return patches
 
-    def _is_crisp(self, area: np.ndarray, window: tuple[slice, slice]) -> bool:
-        contrast = self.contrast[window]
-        rim = (cv2.dilate(area.view(np.uint8), _disc(1)) & self.mask[window]) > 0
-        if not rim.any():
-            return True
-        near, far = (cv2.dilate(contrast, _disc(radius))[rim] for radius in (_EDGE_PX, 3 * _EDGE_PX))
-        return bool(np.median(near / far) > 0.7 and np.median(near) > 6 * self.backdrop.floor)
+    def _is_crisp(self, contrast: np.ndarray, area: np.ndarray, rim: np.ndarray) -> bool:
+        near, far = (cv2.dilate(contrast, _disc(self.blur + more))[rim] for more in (0, 4))
+        # Only dark surroundings leave haze in a gap.
+        flat = np.median(contrast[area > 0]) <= max(self.floor, 0.06 * np.percentile(near, 25))
+        return bool(flat and area.sum() > 3 and np.median(near / far) > 0.7)
+
+    def mask(self, solid: list[Patch]) -> np.ndarray:
+        """uint8 [height, width]: 1 on the object, its fading edge and the `solid` patches."""
+        mask = np.zeros(self.shape, np.uint8)
+        mask[self.box] = self.object
+        for patch in solid:
+            mask[patch.rows, patch.columns] = 1
+        return mask
 
     def rgba(self, solid: list[Patch]) -> np.ndarray:
         """The cut-out with the `solid` patches filled, and the backdrop's colour taken out of its edge."""
-        mask = self.mask.copy()
-        for patch in solid:
-            mask[patch.rows, patch.columns] = 1
-        core = cv2.erode(mask, _disc(_EDGE_PX))
+        mask = self.mask(solid)[self.box]
         # An edge pixel is covered in the proportion of its contrast to that of the object just behind it.
-        behind = np.maximum(cv2.dilate(self.contrast * mask, _disc(_EDGE_PX)), 1e-3)
-        alpha = np.clip((self.contrast / behind - _RINGING) / (1 - 2 * _RINGING), 0, 1) * mask
-        alpha[core > 0] = 1
-        return with_alpha(self.rgb, alpha)
+        near, far = (cv2.dilate(self.contrast, _disc(self.blur + more)) for more in (0, 3))
+        behind = np.maximum(near, 0.25 * far) + 1e-3
+        covered = np.clip((self.contrast / behind - _RINGING) / (1 - 2 * _RINGING), 0, 1)
+        # Coverage never falls on the way in, or the white just inside a thin grey outline would be lost.
+        alpha = covered * mask
+        for _ in range(self.blur - 1):
+            inner = cv2.erode(mask, _CROSS)
+            alpha = np.maximum(alpha, inner * cv2.dilate(alpha * (mask - inner), _CROSS))
+            mask = inner
+        alpha[cv2.erode(mask, np.ones((3, 3), np.uint8)) > 0] = 1
+        rgba = np.zeros((*self.shape, 4), np.uint8)
+        rgba[self.box] = with_alpha(self.rgb, alpha)
+        return rgba
 
 
 def with_alpha(rgb: np.ndarray, alpha: np.ndarray) -> np.ndarray:
@@ -117,6 +176,6 @@ def with_alpha(rgb: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     edge = np.nonzero(cv2.dilate((alpha > 0).view(np.uint8), np.ones((3, 3), np.uint8)) > solid)
     trust = alpha**4 * (0.02 + solid.astype(np.float32))
     spread = cv2.GaussianBlur(np.dstack([rgb * trust[..., None], trust]), (7, 7), 1.0)[edge]
-    rgba = np.dstack([rgb, np.rint(255 * alpha).astype(np.uint8)])
+    rgba = np.dstack([rgb * solid[..., None], np.rint(255 * alpha).astype(np.uint8)])
     rgba[(*edge, slice(3))] = np.rint(spread[:, :3] / np.maximum(spread[:, 3:], 1e-30)).clip(0, 255)
     return rgba

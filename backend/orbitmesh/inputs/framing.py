@@ -48,12 +48,12 @@ def _cut_out(rgb: np.ndarray, report: Report) -> np.ndarray:
         rgb = shrink(rgb, 2 * _WORKING_PX)
         return with_alpha(rgb, segment(rgb, report).astype(np.float32) / 255)
     key = Key(small, backdrop)
-    if small is not rgb and key.mask.any():
+    if small is not rgb and key.object.any():
         # A small object in a large photograph is keyed again from its own pixels, so that it keeps its detail.
-        x, y, width, height = cv2.boundingRect(key.mask)
+        x, y, width, height = cv2.boundingRect(key.mask([]))
         box = np.array([y - 8, y + height + 8, x - 8, x + width + 8]).clip(0) * max(rgb.shape) // _WORKING_PX
         key = Key(shrink(rgb[box[0] : box[1], box[2] : box[3]], _WORKING_PX), backdrop)
-    return key.rgba([patch for patch in key.patches if not patch.crisp])
+    return key.rgba(key.highlights)
 
 
 def _isolate(rgba: np.ndarray) -> np.ndarray:

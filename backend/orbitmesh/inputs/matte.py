@@ -1,5 +1,7 @@
 """Alpha for the frames of an orbit on a plain backdrop, without a network."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import cv2
 import numpy as np
 
@@ -10,8 +12,8 @@ from .backdrop import Key, Patch, find_backdrop
 from .picture import has_cutout
 
 _RAYS, _STEPS = 12, 96
-# A patch is solid if every ray through it crosses this much of the other views' hull, as a share of the object's width.
-_SOLID_DEPTH = {True: 0.2, False: 0.02}
+_GLINT_DEPTH = 0.06
+_PAINT_DEPTH = 0.15  # a crisp patch with this much hull behind it is paint, since gaps so deep are rare
 
 
 def matte_orbit(
@@ -24,20 +26,26 @@ def matte_orbit(
     """
     rgba = np.full((*frames.shape[:3], 4), 255, np.uint8)
     rgba[..., : frames.shape[3]] = frames
-    keys = {}
-    for view, frame in enumerate(rgba):
-        rgb = cv2.cvtColor(frame, cv2.COLOR_RGBA2RGB)
-        if not has_cutout(frame) and (backdrop := find_backdrop(rgb)):
-            keys[view] = Key(rgb, backdrop)
-            report(Progress("cutout", view + 1, len(rgba)))
-    hull = None
-    if keys and camera_to_world is not None:
-        masks = [keys[view].mask if view in keys else rgba[view, ..., 3] // 128 for view in range(len(rgba))]
-        hull = _Hull(np.stack(masks), camera_to_world, fov_deg)
-    for view, key in keys.items():
-        solid = [p for p in key.patches if (hull.depth(view, p) > _SOLID_DEPTH[p.crisp] if hull else not p.crisp)]
-        rgba[view] = key.rgba(solid)
+    report(Progress("cutout", 0, 1))
+    with ThreadPoolExecutor(min(cv2.getNumThreads(), 8)) as pool:
+        keys = {view: key for view, key in enumerate(pool.map(_key, rgba)) if key}
+        solid = {view: key.highlights for view, key in keys.items()}
+        if keys and camera_to_world is not None:
+            masks = rgba[..., 3] // 128
+            for view, key in keys.items():
+                masks[view] = key.mask([patch for patch in key.patches if not (patch.crisp and patch.clear)])
+            hull = _Hull(masks, camera_to_world, fov_deg)
+            solid = {view: [patch for patch in key.patches if hull.is_solid(view, patch)] for view, key in keys.items()}
+        for view, cutout in zip(keys, pool.map(Key.rgba, keys.values(), solid.values()), strict=True):
+            rgba[view] = cutout
+    report(Progress("cutout", 1, 1))
     return rgba
+
+
+def _key(rgba: np.ndarray) -> Key | None:
+    rgb = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
+    backdrop = None if has_cutout(rgba) else find_backdrop(rgb)
+    return Key(rgb, backdrop) if backdrop else None
 
 
 def focus_point(camera_to_world: np.ndarray) -> np.ndarray:
@@ -57,8 +65,14 @@ class _Hull:
         self.distances = np.linalg.norm(self.positions - focus_point(camera_to_world), axis=1)
         self.width = max(max(cv2.boundingRect(mask)[2:]) for mask in masks) / self.size
 
-    def depth(self, view: int, patch: Patch) -> float:
-        """The least thickness of the other views' hull behind the patch, as a share of the object's width."""
+    def is_solid(self, view: int, patch: Patch) -> bool:
+        if patch.crisp:
+            return self._depth(view, patch) > (_PAINT_DEPTH if patch.clear else _GLINT_DEPTH)
+        # The hull of views that disagree a little is too thin, so it may only overrule a patch that is large and clear.
+        return not patch.clear or self._depth(view, patch) > _GLINT_DEPTH
+
+    def _depth(self, view: int, patch: Patch) -> float:
+        """The mean thickness of the other views' hull behind the patch, as a share of the object's width."""
         some = np.linspace(0, len(patch.rows) - 1, _RAYS + 2)[1:-1].astype(int)
         x, y = ((pixels[some] + 0.5 - self.size / 2) / self.focal for pixels in (patch.columns, patch.rows))
         rays = np.stack([x, -y, -np.ones_like(x)], -1) @ self.rotations[view].T
@@ -69,4 +83,4 @@ class _Hull:
         pixels = seen[..., :2] * [1, -1] * self.focal / np.maximum(-seen[..., 2:], 1e-9) + self.size / 2
         pixels = pixels.clip(0, self.size - 1).astype(int)
         inside = self.masks[others[:, None], pixels[..., 1], pixels[..., 0]].all(0)
-        return float(inside.reshape(_RAYS, _STEPS).mean(1).min() / max(self.width, 1e-3))
+        return float(inside.reshape(_RAYS, _STEPS).mean() / max(self.width, 1e-3))
