@@ -13,10 +13,11 @@ from torch import Tensor
 from .geometry import dot, face_normals, rows, sum_at_vertices
 
 MIN_HEIGHT = 2e-5  # a triangle thinner than this is degenerate: at the smallest prop size, importers would weld it
-_PULL = 2e-4  # a weak pull towards the original vertices, which keeps triangles even where the surface is flat
-_MIN_SHAPE = 0.08  # height over longest side, below which a collapse may not push a triangle
-_MIN_TURN_COSINE = 0.3
+_PULL = 5e-4  # a weak pull towards the original vertices, which keeps triangles even where the surface is flat
+_MIN_SHAPE = 0.02  # height over longest side. Stricter limits leave cheap edges stuck, and dearer ones go instead
+_MIN_TURN_COSINE = 0.2
 _CHEAP_SHARE = 0.35
+_REACH_STEP = 1.3
 _ROUNDS = 3
 _REPAIR_PASSES = 30
 _NEVER = 2**31
@@ -25,22 +26,25 @@ _NEVER = 2**31
 def decimate(vertices: Tensor, faces: Tensor, budget: int, tick: Callable[[], object]) -> tuple[Tensor, Tensor]:
     """At most `budget` triangles, unless the topology needs more. `tick` is called once a pass."""
     state = _quadrics(vertices, faces)
-    reach, strict = 1, True
+    reach, strict = 1.0, True
     while (wanted := (len(faces) - budget + 1) // 2) > 0:
         tick()
         edges = _half_edges(faces)
         edges = edges[:, edges[0] < edges[1]]
-        cost = _merge(rows(state, edges[0]), rows(state, edges[1]))[-1]
-        share = min(1.0, reach * min(_CHEAP_SHARE, 3 * wanted / len(cost)))
+        *_, xx, _, _, yy, _, zz, error = _merge(rows(state, edges[0]), rows(state, edges[1]))
+        cost = error * (xx + yy + zz).rsqrt()  # the trace is the area, of which thin parts have too little to count
+        share = min(1.0, reach * min(_CHEAP_SHARE, 1.5 * wanted / len(cost)))
         sample = cost[:: 1 + len(cost) // 8192].sort().values
         cheap = edges[:, cost <= sample[int(share * (len(sample) - 1))]]
         state, faces, done = _collapse(state, faces, cheap, wanted, strict)
         if share == 1 and not done:
             if not strict:
                 break
-            reach, strict = 1, False
+            reach, strict = 1.0, False
         elif done * 16 * reach < cheap.shape[1]:  # the cheapest edges are mostly ones that cannot go
-            reach *= 2
+            reach *= _REACH_STEP
+        else:
+            reach = max(1.0, reach / _REACH_STEP)
     state, faces = _remove_degenerate(state, faces, tick)
     return state[:, :3].contiguous(), faces
 
@@ -159,7 +163,7 @@ def _allowed(positions: Tensor, moved: Tensor, owner: Tensor, fan: tuple[Tensor,
     sound = new_height >= MIN_HEIGHT
     if strict:
         sound &= dot(old_normal, new_normal) > _MIN_TURN_COSINE
-        sound &= new_shape >= (0.9 * old_shape).clamp_max(_MIN_SHAPE)
+        sound &= new_shape >= (0.5 * old_shape).clamp_max(_MIN_SHAPE)
     vanishes = (rows(owner, fan[1]) == edge) | (rows(owner, fan[2]) == edge)
     return manifold & (tally(edge, ~(sound | vanishes | (old_height < MIN_HEIGHT))) == 0)
 

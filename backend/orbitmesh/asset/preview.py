@@ -11,13 +11,15 @@ from .geometry import rows, vertex_normals
 from .textures import encode_png
 
 _CELLS = 64  # along the longest side
+_MIN_CELLS = 4  # along any side
 _MAX_TRIANGLES = 40_000
 
 
 def cluster(vertices: Tensor, faces: Tensor, cells: int = _CELLS) -> tuple[Tensor, Tensor]:
     """Keeps one vertex for each cell of a grid, so the result lies on the surface but need not be closed."""
     low, high = vertices.aminmax(dim=0)
-    x, y, z = ((vertices - low) / (high - low).max() * (cells - 1)).round().long().T
+    step = ((high - low) / _MIN_CELLS).minimum((high - low).max() / (cells - 1))
+    x, y, z = ((vertices - low) / step).round().long().T
     occupied, cell = ((x * cells + y) * cells + z).unique(return_inverse=True)
     kept = torch.zeros_like(occupied).scatter_reduce_(0, cell, torch.arange(len(cell), device=cell.device), "amax")
     merged = rows(cell, faces)
