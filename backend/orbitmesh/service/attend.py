@@ -1,0 +1,84 @@
+"""The client as a script uses it: blocking, with progress passed to a `Report`."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from orbitmesh_protocol.client import POLL_S, Call, Client
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.messages import Job
+from orbitmesh_protocol.prop import Prop
+
+from ..events import Notice, Progress, Report
+from ..viewset import ViewSet
+
+T = TypeVar("T")
+Save = Callable[[ViewSet | None, list[Prop]], None]
+
+
+class Attendant:
+    """Fails at once if the backend cannot be reached. Once it has been, waits through any outage."""
+
+    def __init__(self, client: Client, report: Report) -> None:
+        self._client, self._report = client, report
+        self._progress: Progress | None = None
+        self._said: set[str] = set()
+        self._longest_queue = 0
+        while not client.connected:
+            client.tick()
+            if client.fault:
+                raise OrbitmeshError(client.problem)
+            client.idle()
+
+    def wait(self, call: Call[T], job_id: str = "") -> T:
+        """Reports on `job_id` meanwhile, and does so regularly even with no news, so that the listener can raise."""
+        client, reported_at, cut_off = self._client, 0.0, False
+        while True:
+            client.tick()
+            if call.done or time.monotonic() - reported_at > POLL_S / 2:
+                reported_at = time.monotonic()
+                if cut_off != bool(client.fault) and not call.done:
+                    cut_off = not cut_off
+                    self._report(Notice(f"{client.problem} Waiting for it." if cut_off else "The backend is back."))
+                self._show(client.jobs.get(job_id))
+            if call.done:
+                return call.result()
+            client.idle()
+
+    def collect(self, job_id: str, save: Save, views_only: bool = False) -> None:
+        """Waits for the job, and passes its mesh, or else its views, to `save`. Only then is it marked as fetched."""
+        client = self._client
+        job = self.wait(client.watch(job_id), job_id)
+        views_only = views_only or not job.spec.mesh_options
+        if views_only and job.viewset:
+            from ..inputs.views import unpack_views  # imports image libraries that a mesh has no need of
+
+            save(unpack_views(self.wait(client.download(job_id, job.viewset))), [])
+        elif job.props:
+            save(None, [Prop.from_bytes(self.wait(client.download(job_id, blob))) for blob in job.props])
+        else:
+            raise OrbitmeshError(job.error or "The job was cancelled on the backend.")
+        if not (views_only and job.props):
+            self.try_to(client.mark_fetched(job_id))
+
+    def try_to(self, call: Call[Job], seconds: float = 3.0) -> bool:
+        """For a last word that is not worth waiting out an outage for."""
+        try:
+            self._client.wait(call, seconds)
+        except OrbitmeshError:
+            return False
+        return True
+
+    def _show(self, job: Job | None) -> None:
+        if job:
+            for text in job.notices:
+                if text not in self._said:
+                    self._said.add(text)
+                    self._report(Notice(text))
+            if job.state == "queued":
+                self._longest_queue = max(self._longest_queue, job.ahead + 1)
+                self._progress = Progress("queue", self._longest_queue - job.ahead - 1, self._longest_queue)
+            elif job.state == "running" and job.total:
+                self._progress = Progress(job.stage, job.done, job.total)
+        if self._progress:
+            self._report(self._progress)

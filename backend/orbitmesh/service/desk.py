@@ -1,0 +1,193 @@
+"""Answers requests. Every frame gets one reply, and a request that is repeated changes nothing more."""
+
+import logging
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+from orbitmesh_protocol import __version__, codec
+from orbitmesh_protocol import messages as m
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.messages import Job, Limits, Refused
+
+from ..inputs.picture import open_picture
+from .folder import is_disk_full
+from .pool import Pool
+from .store import Store
+from .uploads import Uploads
+
+PAGE_JOBS = 4  # what a client can decode within one tick
+WEIGHTS_FRESH_S = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class Desk:
+    def __init__(
+        self, store: Store, uploads: Uploads, pool: Pool, limits: Limits, weights: Callable[[], tuple[m.Weights, ...]]
+    ) -> None:
+        self._store, self._uploads, self._pool, self._limits = store, uploads, pool, limits
+        self._check_weights = weights
+        self._weights, self._weights_at = weights(), time.monotonic()
+        self._instance = secrets.token_hex(8)
+        self.stop_key = secrets.token_hex(16)
+        self.stopping = False
+
+    def answer(self, frame: bytes) -> bytes:
+        request_id = codec.request_id(frame)
+        try:
+            return codec.encode(request_id, self._reply(codec.decode(frame, m.REQUESTS)))
+        except Exception as error:
+            return codec.encode(request_id, _refusal(error))
+
+    def _reply(self, request: object) -> object:
+        match request:
+            case m.Hello():
+                return self._hello()
+            case m.ListJobs(before):
+                older = (job for job in reversed(self._store.jobs.values()) if before is None or job.number < before)
+                jobs = list(islice(older, PAGE_JOBS + 1))
+                return m.JobPage(tuple(map(self._pool.live, jobs[:PAGE_JOBS])), len(jobs) > PAGE_JOBS)
+            case m.Stop(key):
+                return self._stop(key)
+            case m.Put():
+                return self._put(request)
+            case m.Get(job_id, blob, offset):
+                return self._get(self._store.get(job_id), blob, offset)
+            case m.Delete(job_id):
+                return self._delete(job_id)
+            case m.Submit(job_id, spec):
+                self._submit(job_id, spec)
+            case m.Cancel(job_id):
+                self._cancel(self._store.get(job_id))
+            case m.Finish(job_id):
+                self._finish(self._store.get(job_id))
+            case m.Fetched(job_id):
+                self._fetched(self._store.get(job_id))
+        assert isinstance(request, m.JobRequest)
+        return self._pool.live(self._store.get(request.job_id))
+
+    def _hello(self) -> m.ServerInfo:
+        if time.monotonic() - self._weights_at > WEIGHTS_FRESH_S:
+            self._weights, self._weights_at = self._check_weights(), time.monotonic()
+        return m.ServerInfo(self._instance, __version__, self._pool.devices(), self._weights, self._limits)
+
+    def _stop(self, key: str) -> m.Done:
+        if not (key.isascii() and secrets.compare_digest(key, self.stop_key)):
+            raise Refused("forbidden", "A backend can only be stopped from its own machine and account.")
+        self.stopping = True
+        return m.Done()
+
+    def _admit(self, job_id: str, upload_bytes: int, source: str | None = None) -> None:
+        """Refuses a new job that is past a limit. Asked before its upload, and again after it."""
+        limits = self._limits
+        if self._store.was_deleted(job_id):
+            raise Refused("unknown_job", "This job has been deleted. Submit it under a new id.")
+        if upload_bytes > limits.upload_bytes:
+            raise Refused(
+                "too_large",
+                f"The file has {upload_bytes / 1e6:.1f} MB, and the backend takes at most "
+                f"{limits.upload_bytes / 1e6:g} MB. Save a smaller one.",
+            )
+        if len(self._store.unfinished) >= limits.queue_length:
+            raise Refused(
+                "queue_full",
+                f"The backend's queue is full ({limits.queue_length} jobs). Wait for some, or cancel them.",
+            )
+        self._store.make_room(upload_bytes + self._uploads.reserved_bytes(besides=job_id), keep=source)
+
+    def _put(self, piece: m.Put) -> m.Stored:
+        if job := self._store.jobs.get(piece.job_id):
+            if job.spec.upload != piece.blob:
+                raise Refused("conflict", "Another job already has this id.")
+            return m.Stored(piece.blob.size)
+        if piece.job_id not in self._uploads:
+            if len(self._uploads) >= self._limits.queue_length:
+                raise Refused("queue_full", "Too many uploads to the backend are under way. Try again in a while.")
+            self._admit(piece.job_id, piece.blob.size)
+        return m.Stored(self._uploads.put(piece))
+
+    def _submit(self, job_id: str, spec: m.JobSpec) -> None:
+        if job := self._store.jobs.get(job_id):
+            if job.spec != spec:
+                raise Refused("conflict", "Another job already has this id.")
+            return
+        try:
+            if blob := spec.upload:
+                self._admit(job_id, blob.size)
+                source = self._uploads.complete(job_id, blob)
+                if spec.picture:
+                    _check_picture(source)
+            else:
+                earlier = self._store.get(spec.views_of or "")
+                if not (blob := earlier.viewset):
+                    raise Refused("too_early", "That job has made no views. Wait for them, or run it again.")
+                self._admit(job_id, 0, earlier.id)
+                source = self._store.folder(earlier.id).file(blob)
+            self._store.add(job_id, spec, source, blob)
+        except Exception as error:
+            if not (isinstance(error, Refused) and error.code == "upload_missing"):
+                self._uploads.drop(job_id)
+            raise
+        self._uploads.drop(job_id)
+        log.info("Job %s accepted", job_id)
+
+    def _get(self, job: Job, blob: m.Blob, offset: int) -> m.Piece:
+        if blob not in job.blobs:
+            raise Refused("unknown_blob", "The job has no such file. Ask for its status again.")
+        if not 0 <= offset < blob.size:
+            raise Refused("invalid", "This piece lies outside the file.")
+        with self._store.folder(job.id).file(blob).open("rb") as file:
+            file.seek(offset)
+            return m.Piece(file.read(m.PIECE_BYTES))
+
+    def _cancel(self, job: Job) -> None:
+        if not job.ended:
+            self._pool.release(job.id)
+            self._store.record(job.id, state="cancelled", stage="")
+            log.info("Job %s cancelled", job.id)
+
+    def _finish(self, job: Job) -> None:
+        if job.ended or job.finishing:
+            return
+        if not job.can_finish:
+            raise Refused("too_early", "There is no shape to finish yet. Wait for the first preview, or cancel.")
+        self._store.change(job.id, finishing=True)
+        self._pool.finish(job.id)
+
+    def _fetched(self, job: Job) -> None:
+        if not job.ended:
+            raise Refused("too_early", "The job has not ended, so its result cannot have been stored.")
+        if not job.fetched:
+            self._store.record(job.id, fetched=True)
+
+    def _delete(self, job_id: str) -> m.Done:
+        self._uploads.drop(job_id)
+        if job_id in self._store.jobs:
+            self._pool.release(job_id)
+            self._store.delete(job_id)
+            log.info("Job %s deleted", job_id)
+        return m.Done()
+
+
+def _check_picture(path: Path) -> None:
+    """Parses the header alone, so that a non-image or too many pixels is refused now, not after the queue."""
+    try:
+        with open_picture(path.read_bytes(), "The picture"):
+            pass
+    except OrbitmeshError as error:
+        raise Refused("invalid", str(error)) from None
+
+
+def _refusal(error: Exception) -> m.Refusal:
+    if isinstance(error, Refused):
+        return m.Refusal(error.code, str(error))
+    log.error("A request failed", exc_info=error)
+    if is_disk_full(error):
+        return m.Refusal("disk", "The backend's disk is full. Free some space on it, or delete some jobs.")
+    if isinstance(error, OSError | sqlite3.Error | OrbitmeshError):
+        return m.Refusal("disk", "The backend cannot use its data folder; its disk may be full. Its log has the cause.")
+    return m.Refusal("internal", "The backend hit an unexpected error. Its log has the details.")

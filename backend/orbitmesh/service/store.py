@@ -1,0 +1,175 @@
+"""The jobs: in SQLite and in folders, so that they outlast the server, and in memory, so that replies are quick."""
+
+import logging
+import shutil
+import sqlite3
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from orbitmesh_protocol import codec
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.messages import Blob, Job, JobSpec, Refused
+
+from .folder import JobFolder
+
+FORMAT_VERSION = 1
+SPARE_BYTES = 256 * 1024**2  # what a new job must find free on the disk, for its own results and the queue's
+
+log = logging.getLogger(__name__)
+
+
+def _open_database(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, isolation_level=None, timeout=1)
+    try:
+        # The lock is held until the process ends, however it ends, and keeps a second server out.
+        database.execute("PRAGMA locking_mode = EXCLUSIVE")
+        database.execute("BEGIN EXCLUSIVE")
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version == 0:
+            # A deleted job keeps its id with no record, so that a late repeat of its submission cannot revive it.
+            database.execute("CREATE TABLE jobs (number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, record TEXT)")
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        elif version != FORMAT_VERSION:
+            raise OrbitmeshError(
+                f"The jobs in {path.parent} are in format {version}, but this orbitmesh reads format "
+                f"{FORMAT_VERSION}. Update orbitmesh, or give another --data-dir."
+            )
+        database.execute("COMMIT")
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+class Store:
+    """`jobs` is in the order of acceptance. Jobs that were running when the last server ended are queued again."""
+
+    def __init__(self, root: Path, quota_bytes: int) -> None:
+        self._root = root / "jobs"
+        self._quota = quota_bytes
+        try:
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._root.mkdir(mode=0o700, exist_ok=True)
+            (root / "jobs.sqlite").touch(mode=0o600)
+            self._database = _open_database(root / "jobs.sqlite")
+            rows = self._database.execute("SELECT id, record FROM jobs WHERE record NOT NULL ORDER BY number")
+            self.jobs = {job_id: _requeued(codec.from_json(Job, record)) for job_id, record in rows}
+        except (OSError, sqlite3.Error, Refused) as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                raise OrbitmeshError(
+                    f"Another orbitmesh server is using {root}. Use that one, stop it, or give another --data-dir."
+                ) from None
+            raise OrbitmeshError(f"Cannot open the job store in {root}: {error}. Give another --data-dir.") from None
+        self.unfinished = [job.id for job in self.jobs.values() if not job.ended]
+        self._sizes: dict[str, int] = {}
+        self._unsaved: set[str] = set()
+        for job_id in {*self.jobs, *(path.name for path in self._root.iterdir())}:
+            self.tidy(job_id)
+
+    def close(self) -> None:
+        self.flush()
+        self._database.close()
+
+    def folder(self, job_id: str) -> JobFolder:
+        return JobFolder(self._root / job_id)
+
+    def get(self, job_id: str) -> Job:
+        if job_id not in self.jobs:
+            raise Refused("unknown_job", "The backend has no such job: it was deleted, or sent to another backend.")
+        return self.jobs[job_id]
+
+    def was_deleted(self, job_id: str) -> bool:
+        if job_id in self.jobs:
+            return False
+        query = self._database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,))
+        return query.fetchone() is not None
+
+    def add(self, job_id: str, spec: JobSpec, source: Path, blob: Blob) -> None:
+        """Returns only when the job and its input, a copy of `source`, are safely on disk."""
+        (last,) = self._database.execute("SELECT coalesce(max(number), 0) FROM jobs").fetchone()
+        job = Job(job_id, spec, last + 1, time.time(), viewset=None if spec.picture else blob)
+        try:
+            self.folder(job_id).adopt(source, blob)
+            self._database.execute("INSERT INTO jobs VALUES (?, ?, ?)", (job.number, job_id, codec.to_json(job)))
+        except BaseException:
+            self.folder(job_id).remove()
+            raise
+        self.jobs[job_id] = job
+        self.unfinished.append(job_id)
+        self._sizes[job_id] = blob.size
+
+    def change(self, job_id: str, **fields: Any) -> None:
+        """For what need not outlast the server, such as progress."""
+        self.jobs[job_id] = replace(self.jobs[job_id], **fields)
+
+    def record(self, job_id: str, **fields: Any) -> None:
+        """Changes a job for good. On a full disk the change holds in memory until `flush` can write it."""
+        self.change(job_id, **fields)
+        if self.jobs[job_id].ended and job_id in self.unfinished:
+            self.unfinished.remove(job_id)
+        self._sizes[job_id] = self.folder(job_id).size()
+        self._unsaved.add(job_id)
+        self.flush()
+
+    def delete(self, job_id: str) -> None:
+        del self.jobs[job_id], self._sizes[job_id]
+        with suppress(ValueError):
+            self.unfinished.remove(job_id)
+        self._unsaved.add(job_id)
+        self.flush()
+        self.folder(job_id).remove()  # even if the row could not be written, since this may be what makes room for it
+
+    def flush(self) -> None:
+        for job_id in list(self._unsaved):
+            record = codec.to_json(self.jobs[job_id]) if job_id in self.jobs else None
+            try:
+                self._database.execute("UPDATE jobs SET record = ? WHERE id = ?", (record, job_id))
+            except sqlite3.OperationalError as error:
+                log.warning("Cannot record job %s yet: %s", job_id, error)
+                return
+            self._unsaved.remove(job_id)
+
+    def tidy(self, job_id: str) -> None:
+        """Clears what a worker left behind: half-written files, or the whole folder of a deleted job."""
+        folder = self.folder(job_id)
+        if job_id in self.jobs:
+            for partial in folder.path.glob(".partial-*"):
+                with suppress(OSError):
+                    partial.unlink()
+            self._sizes[job_id] = folder.size()
+        elif self.was_deleted(job_id):
+            folder.remove()
+
+    def make_room(self, incoming: int, keep: str | None = None) -> None:
+        """Drops the oldest jobs that hold nothing unfetched, if that makes room. Otherwise refuses, dropping none."""
+        over_quota = sum(self._sizes.values()) + incoming - self._quota
+        needed = max(over_quota, SPARE_BYTES + incoming - shutil.disk_usage(self._root).free)
+        dropped = []
+        for job in self.jobs.values():
+            if needed > 0 and job.id != keep and _is_spent(job):
+                dropped.append(job.id)
+                needed -= self._sizes[job.id]
+        if needed > 0 and over_quota > 0:
+            raise Refused(
+                "quota",
+                f"The backend's {self._quota / 1e9:g} GB for jobs are taken up by results that nobody has fetched. "
+                "Fetch or delete some jobs, or start it with a larger --quota.",
+            )
+        if needed > 0:
+            raise Refused("disk", "The backend's disk is full. Free some space on it, or delete some jobs.")
+        for job_id in dropped:
+            log.info("Job %s dropped to make room", job_id)
+            self.delete(job_id)
+
+
+def _requeued(job: Job) -> Job:
+    if job.ended:
+        return job
+    return replace(job, state="queued", stage="", done=0, total=0, fraction=0.0, finishing=False, previews=())
+
+
+def _is_spent(job: Job) -> bool:
+    return job.ended and (job.fetched or not (job.props or job.views))

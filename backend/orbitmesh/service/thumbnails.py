@@ -1,0 +1,34 @@
+"""The cut-out and the views as ordinary image files, for an artist to look at."""
+
+import io
+import math
+
+import numpy as np
+from PIL import Image
+
+from ..inputs.picture import on_white
+
+SHEET_COLUMNS = 7
+SHEET_CELL_PX = 288
+
+
+def _encode(image: Image.Image, kind: str, **settings: int) -> bytes:
+    file = io.BytesIO()
+    image.save(file, kind, **settings)
+    return file.getvalue()
+
+
+def cutout_png(rgba: np.ndarray) -> bytes:
+    return _encode(Image.fromarray(rgba), "PNG", compress_level=1)
+
+
+def view_jpegs(rgba: np.ndarray) -> tuple[list[bytes], bytes]:
+    """Each view on white, and a sheet of them all."""
+    images = [Image.fromarray(on_white(view)) for view in rgba]
+    shrink = math.ceil(images[0].width / SHEET_CELL_PX)
+    cell = math.ceil(images[0].width / shrink)
+    sheet = Image.new("RGB", (cell * SHEET_COLUMNS, cell * math.ceil(len(images) / SHEET_COLUMNS)), "white")
+    for index, image in enumerate(images):
+        row, column = divmod(index, SHEET_COLUMNS)
+        sheet.paste(image.reduce(shrink), (column * cell, row * cell))
+    return [_encode(image, "JPEG", quality=92) for image in images], _encode(sheet, "JPEG", quality=92)
