@@ -1,12 +1,16 @@
 """The UNet as a denoiser: its scalings, the two guidance branches, and the compiling of its blocks."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from ..events import Progress, Report
+from .blocks import ResBlock, Transformer
 from .conditioning import Conditioning
 from .memory import Plan
 from .sampler import Denoise
@@ -14,6 +18,10 @@ from .unet import RunBlock, VideoUNet, run_block
 
 # Residual blocks and transformers come in 18 shapes, and each is compiled once.
 GRAPH_LIMIT = 128
+
+
+class CompileError(Exception):
+    """The compiler failed, and the denoiser is as it was."""
 
 
 class UNetDenoiser:
@@ -27,18 +35,27 @@ class UNetDenoiser:
             yield self._bind(conditioning, self.compiled.get(conditioning.latent.shape, run_block))
 
     @torch.no_grad()
-    def compile(self, conditioning: Conditioning, backend: str = "inductor") -> None:
+    def compile(self, conditioning: Conditioning, report: Report, backend: Any = "inductor") -> None:
         """Compiles the repeated blocks for latents of this size alone, so that no later run waits for the compiler."""
-        run = torch.compile(run_block, backend=backend, dynamic=False, fullgraph=True)
+        blocks = sum(isinstance(block, ResBlock | Transformer) for block in self.unet.modules())
+        done, total = itertools.count(), blocks * 2 // self.plan.branches_at_once
+        compiled = torch.compile(run_block, backend=backend, dynamic=False, fullgraph=True)
+
+        def run_compiling(block: nn.Module, *arguments: Tensor) -> Tensor:
+            report(Progress("load", next(done), total))
+            try:
+                return compiled(block, *arguments)
+            except Exception as error:  # Toolchains fail in many ways, and each costs only speed.
+                raise CompileError(str(error).strip().partition("\n")[0]) from error
+
+        def run_compiled(block: nn.Module, *arguments: Tensor) -> Tensor:
+            with torch.compiler.set_stance("eager_on_recompile"):
+                return compiled(block, *arguments)
+
         z = conditioning.latent.repeat(len(conditioning.vector), 1, 1, 1)
         with self.plan.running(self.unet), torch._dynamo.config.patch(recompile_limit=GRAPH_LIMIT):
-            self._bind(conditioning, run)(z, 1.0)
-
-        def run_without_compiling(*arguments: object) -> Tensor:
-            with torch.compiler.set_stance("eager_on_recompile"):
-                return run(*arguments)  # type: ignore[arg-type]
-
-        self.compiled[conditioning.latent.shape] = run_without_compiling
+            self._bind(conditioning, run_compiling)(z, 1.0)
+        self.compiled[conditioning.latent.shape] = run_compiled
 
     def _bind(self, conditioning: Conditioning, run: RunBlock) -> Denoise:
         dtype, videos, frames = self.plan.dtype, self.plan.branches_at_once, len(conditioning.vector)

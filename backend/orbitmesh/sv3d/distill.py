@@ -67,7 +67,7 @@ class Distiller:
         return residual.nan_to_num(0, 0, 0)
 
     def _encode(self, pixels: Tensor) -> Tensor:
-        # bfloat16 halves the memory, and its rounding is far below the noise that is added next.
+        # bfloat16 saves memory and time, and its rounding is far below the noise that is added next.
         halved = pixels.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
         with torch.autocast("cuda", torch.bfloat16, enabled=halved):
             return self.autoencoder.encode(2 * pixels - 1) * LATENT_SCALE

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-# With less than this free, all the weights (4.6 GB) and three frames of VAE backpropagation (6.3 GB) would leave
-# too little for the reconstruction.
+# With less than this free, all the weights (4.6 GB) and three frames of VAE backpropagation (up to 12 GB) would
+# leave too little for the reconstruction.
 ROOMY_BYTES = 18e9
 
 
@@ -24,10 +24,10 @@ class Plan:
     def choose(cls, device: torch.device) -> "Plan":
         if device.type != "cuda":
             return cls(device, low_memory=True)
-        with torch.cuda.device(device):
-            free, total = torch.cuda.mem_get_info()
-            usable = min(free + torch.cuda.memory_reserved(), total * torch.cuda.get_per_process_memory_fraction())
-            return cls(device, torch.float16, low_memory=usable - torch.cuda.memory_allocated() < ROOMY_BYTES)
+        free, total = torch.cuda.mem_get_info(device)
+        cap = total * torch.cuda.get_per_process_memory_fraction(device)
+        usable = min(free + torch.cuda.memory_reserved(device), cap) - torch.cuda.memory_allocated(device)
+        return cls(device, torch.float16, low_memory=usable < ROOMY_BYTES)
 
     @property
     def idle_device(self) -> torch.device:

@@ -1,7 +1,6 @@
 """SV3D as one object: load it, draw an orbit, distil from it."""
 
 import importlib.util
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +15,11 @@ from orbitmesh_protocol.options import SEED, SIZE_PX, STEPS, ViewOptions, check_
 from orbitmesh_protocol.orbit import FRAMES, Orbit
 
 from ..devices import pick_device
-from ..events import Progress, Report, ignore
+from ..events import Notice, Progress, Report, ignore
 from .autoencoder import LATENT_SCALE, Autoencoder
 from .checkpoint import Sizes, open_checkpoint
 from .conditioning import ClipEmbedder, Conditioning, frame_vectors
-from .denoiser import UNetDenoiser
+from .denoiser import CompileError, UNetDenoiser
 from .distill import Distill, Distiller
 from .memory import Plan
 from .sampler import Denoiser, sample_latents
@@ -44,7 +43,7 @@ class SV3D:
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device | None = None, plan: Plan | None = None) -> "SV3D":
-        """Reads an official safetensors file. A `plan` overrides the device, and the precision and pace chosen for it."""
+        """Reads an official safetensors file. A `plan` overrides the device and the choices made for it."""
         plan = plan or Plan.choose(pick_device(None if device is None else str(device)))
         with open_checkpoint(Path(path)) as (shapes, read):
             sizes = Sizes.of(shapes)
@@ -105,7 +104,7 @@ class SV3D:
             )
         return Distiller(self.denoiser, self.autoencoder, self.plan, *self._read_picture(image))
 
-    def compile(self, size: int = ViewOptions.size) -> bool:
+    def compile(self, size: int = ViewOptions.size, report: Report = ignore) -> bool:
         """Compiles the UNet's blocks for pictures of `size`, now, and says whether it could. For long-lived processes.
 
         It needs CUDA, Triton and the C compiler that Triton calls; without them the model runs as before.
@@ -116,9 +115,9 @@ class SV3D:
         conditioning = self.condition(np.zeros((size, size, 3), np.uint8), Orbit.named())
         if conditioning.latent.shape not in self.denoiser.compiled:
             try:
-                self.denoiser.compile(conditioning)
-            except Exception as error:  # Toolchains fail in many ways, and each costs only speed.
-                warnings.warn(f"SV3D runs uncompiled, because compiling failed: {error}", stacklevel=2)
+                self.denoiser.compile(conditioning, report)
+            except CompileError as error:
+                report(Notice(f"SV3D runs more slowly than it could, because compiling it failed: {error}"))
                 return False
         return True
 
