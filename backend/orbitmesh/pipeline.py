@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from PIL import Image
 
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions, ViewOptions
@@ -23,7 +24,9 @@ from .inputs.picture import decode_picture, on_white
 from .inputs.views import views_from_frames
 from .presets import PRESETS
 from .reconstruct.perceptual import VGG_FILE, VGG_REPO, Perceptual
-from .reconstruct.stages import Distill, Guides, PredictNormals, Preset, reconstruct
+from .reconstruct.distill import Distill, distillation_size
+from .reconstruct.normal_prior import PredictNormals
+from .reconstruct.stages import Guides, Preset, reconstruct
 from .surface import Surface
 from .viewset import ViewSet
 
@@ -149,4 +152,5 @@ class Pipeline:
         if model is None or model.variant != "sv3d_p":
             report(Notice("Going on without score distillation, which needs SV3D-p's weights."))
             return None
-        return model.distiller(on_white(views.rgba[-1]))
+        size = distillation_size(views.rgba.shape[1])
+        return model.distiller(np.array(Image.fromarray(on_white(views.rgba[-1])).resize((size, size))))

@@ -28,20 +28,31 @@ class Cameras:
     def __getitem__(self, views: Tensor | slice) -> "Cameras":
         return Cameras(self.axes[views], self.positions[views], self.focal)
 
-    def _scaled(self, points: Tensor) -> Tensor:
+    @property
+    def _matrix(self) -> Tensor:
+        right, up, back = self.axes.unbind(2)
+        return torch.stack([self.focal * right, -self.focal * up, -back], 1)
+
+    def scaled(self, points: Tensor) -> Tensor:
         """[views, 3, p]: u times depth, v times depth, depth."""
-        matrix = self.axes.mT * self.axes.new_tensor([self.focal, -self.focal, -1])[:, None]
+        matrix = self._matrix
         return torch.baddbmm(-matrix @ self.positions[..., None], matrix, points.expand(len(self), -1, -1).mT)
 
     def project(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Points [p, 3] or [views, p, 3] to uv [views, p, 2] and depth [views, p]."""
-        u, v, depth = self._scaled(points).unbind(1)
+        u, v, depth = self.scaled(points).unbind(1)
         depth = depth.clamp(min=_NEAR)
         return torch.stack([u / depth, v / depth], -1), depth
 
+    def jacobian(self, points: Tensor) -> Tensor:
+        """How uv changes as points [p, 3] move: [views, p, 2, 3]."""
+        uv, depth = self.project(points)
+        matrix = self._matrix[:, None]
+        return (matrix[:, :, :2] - uv[..., None] * matrix[:, :, 2:]) / depth[..., None, None]
+
     def clip(self, points: Tensor) -> Tensor:
         """Points [p, 3] in OpenGL's clip space, [views, p, 4], with the far plane at infinity."""
-        u, v, depth = self._scaled(points).unbind(1)
+        u, v, depth = self.scaled(points).unbind(1)
         return torch.stack([u, -v, depth - 2 * _NEAR, depth], -1)
 
     def rays(self, uv: Tensor) -> Tensor:

@@ -77,7 +77,7 @@ class Raster:
             weights = self.fragments(pixels).weights
         x, y = to_pixels((self._corners(pixels)[1] * weights[..., None]).sum(1), size)
         outline = torch.cat([x[: len(across)], y[len(across) :]])
-        growth = (outline - outline.detach()) * (forwards - 0.5)
+        growth = (outline - outline.detach()) * (forwards.float() - 0.5)
         return covered.flatten().float().index_add(0, torch.cat([before, after]), growth.repeat(2)).view(covered.shape)
 
 

@@ -1,0 +1,118 @@
+"""Bringing views that disagree into line: a turn, a smooth warp and an exposure for each, the input view fixed."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..render.cameras import Cameras, pixel_uv, resize, sample
+from .frames import Frames
+from .tracks import Tracks, feature_tracks, outline_tracks
+
+_KNOTS, _KNOT_SPAN = 5, 0.7  # the warp is a grid of Gaussian bumps over the middle of the frame
+_TURN_PRIOR, _WARP_PRIOR = math.radians(3), 0.008  # the most that generated views are expected to be off
+_TOLERANCE = 0.0015  # in uv: about what tracking achieves on true renders
+
+
+@dataclass(frozen=True)
+class AlignSettings:
+    steps: int = 4  # of Gauss-Newton
+    pose: bool = True
+    warp: bool = True
+    exposure: bool = True
+
+
+def _bumps(uv: Tensor) -> Tensor:
+    knots = torch.linspace(-_KNOT_SPAN, _KNOT_SPAN, _KNOTS, device=uv.device)
+    u, v = torch.exp(-(((uv[..., None] - knots) / (knots[1] - knots[0])) ** 2)).unbind(-2)
+    return (u[..., None] * v[..., None, :]).flatten(-2)
+
+
+def _turned(cameras: Cameras, turns: Tensor) -> Cameras:
+    """The cameras that see the world as if it were rotated about the origin by `turns` [views, 3]."""
+    basis = torch.eye(3, device=turns.device)
+    inverse = torch.linalg.matrix_exp(torch.linalg.cross(turns[:, None].expand(-1, 3, 3), basis[None]))
+    return Cameras(inverse @ cameras.axes, (inverse @ cameras.positions[..., None])[..., 0], cameras.focal)
+
+
+def _adjust(given: Cameras, tracks: Tracks, settings: AlignSettings) -> tuple[Tensor, Tensor]:
+    """Bundle adjustment. Returns each view's turn [views, 3] and warp [views, 2, knots].
+
+    How far the views are off is estimated too, so that true renders are left as they are.
+    """
+    count, points = len(given), tracks.points
+    bumps = (tracks.axes[..., None] * _bumps(tracks.seen)[:, :, None, None]).flatten(3)
+    kind = (torch.arange(3 + bumps.shape[-1], device=points.device) >= 3).long().repeat(count, 1)
+    ceiling = points.new_tensor([_TURN_PRIOR * settings.pose, _WARP_PRIOR * settings.warp]).clamp(min=1e-6)
+    spread, solution = ceiling, points.new_zeros(kind.shape)
+    measured = tracks.axes.abs().sum(-1) > 0
+    for step in range(settings.steps):
+        cameras = _turned(given, solution[:, :3])
+        warped = (bumps @ solution[:, None, 3:, None])[..., 0]
+        weight = measured.float()
+        for _ in range(3):  # settle the points for these cameras, letting go of measurements that do not fit
+            uv, _ = cameras.project(points)
+            by_point = tracks.axes @ cameras.jacobian(points)
+            miss = (tracks.axes @ (tracks.seen - uv)[..., None])[..., 0] - warped
+            stiffness = torch.einsum("vtmi,vtmj->tij", by_point * weight[..., None], by_point)
+            stiffness = stiffness + 1e-3 * torch.eye(3, device=points.device)
+            move = torch.linalg.solve(stiffness, torch.einsum("vtmi,vtm->ti", by_point, weight * miss))
+            points, miss = points + move, miss - torch.einsum("vtmi,ti->vtm", by_point, move)
+            noise = (2 * miss[measured].abs().median()).clamp(min=_TOLERANCE / 2)
+            root, weight = weight.sqrt(), measured / (1 + miss.square().sum(-1, keepdim=True) / (1.5 * noise) ** 2)
+
+        by_view = torch.cat([torch.linalg.cross(points[None, :, None], by_point), bumps], -1) * root[..., None]
+        whiten = torch.linalg.inv(torch.linalg.cholesky(stiffness))
+        absorbed = torch.einsum("tki,vtmi->vtkm", whiten, by_point * root[..., None]) @ by_view
+        absorbed = absorbed.permute(1, 2, 0, 3).reshape(-1, solution.numel())  # what moving the points explains away
+        rows = by_view.flatten(1, 2)
+        information = (torch.block_diag(*(rows.mT @ rows)) - absorbed.T @ absorbed).double()
+        pull = (
+            rows.mT @ (root * miss).flatten(1)[..., None]
+        ).flatten().double() + information @ solution.flatten().double()
+        variance = float(noise.clamp(min=_TOLERANCE)) ** 2 * 4  # neighbouring tracks share their errors
+        for _ in range(2 if step else 1):
+            prior = spread[kind].double() ** -2
+            prior[-1] = 1e12
+            covariance = torch.linalg.inv(information / variance + prior.flatten().diag())
+            solution = (covariance @ pull / variance).float().view_as(solution)
+            if step:  # MacKay's evidence update
+                decided = (1 - covariance.diag().view_as(prior) * prior).float()
+                sums = [spread.new_zeros(2).index_add(0, kind.flatten(), x.flatten()) for x in (solution**2, decided)]
+                spread = (sums[0] / sums[1].clamp(min=1e-3)).sqrt().clamp(min=1e-6).minimum(ceiling)
+    return solution[:, :3], solution[:, 3:].unflatten(1, (2, -1))
+
+
+def _gains(frames: Frames, tracks: Tracks) -> Tensor:
+    """The factor on each view's sRGB values that makes the tracked points equally bright in all."""
+    level = sample(frames.grey(max(frames.size // 6, 8)), tracks.seen)[:, 0].clamp(min=0.02).log()
+    measured = tracks.axes[:, :, 0, 0] * (level > -1.6)
+    weight, offsets = measured, level.new_zeros(len(level))
+    for _ in range(4):
+        share = weight / weight.sum(0).clamp(min=1e-6)
+        anchor = torch.full_like(offsets, 0.05)
+        anchor[-1] = 1e6
+        apart = level - (share * level).sum(0)
+        offsets = torch.linalg.solve((weight.sum(1) + anchor).diag() - weight @ share.T, (weight * apart).sum(1))
+        miss = apart - offsets[:, None] + (share * offsets[:, None]).sum(0)
+        weight = measured / (1 + (miss / 0.01) ** 2)
+    return (-offsets).clamp(-0.15, 0.15).exp()
+
+
+@torch.no_grad()
+def align(frames: Frames, depths: Tensor, settings: AlignSettings, generator: torch.Generator) -> Frames:
+    """Corrected frames, given depth maps of the shape so far. That shape guides the tracking but not the result."""
+    features = feature_tracks(frames, depths)
+    turns, warps = _adjust(frames.cameras, features + outline_tracks(frames, generator), settings)
+    rgba = frames.rgba.clone()
+    if warps.abs().max() > 0.25 * frames.pixel:
+        shifts = resize(
+            (warps[:-1] @ _bumps(pixel_uv(48, rgba.device)).flatten(0, 1).T).unflatten(2, (48, 48)), frames.size
+        )
+        grid = pixel_uv(frames.size, rgba.device) + shifts.permute(0, 2, 3, 1)
+        rgba[:-1] = F.grid_sample(rgba[:-1], grid, "bicubic", "border", align_corners=False).clamp(0, 1)
+    if settings.exposure:
+        rgba[:, :3] *= _gains(frames, features)[:, None, None, None]
+    return Frames(_turned(frames.cameras, turns), rgba)

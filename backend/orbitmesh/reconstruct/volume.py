@@ -1,0 +1,109 @@
+"""Signed distances on a regular grid: negative inside, in world units."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+from skimage.measure import marching_cubes
+from torch import Tensor
+
+from orbitmesh_protocol.errors import OrbitmeshError
+
+NO_OBJECT = (
+    "The views do not show one solid object. Check that each has it on a plain or transparent backdrop and that "
+    "the cameras are right; for generated views, try another seed."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    values: Tensor  # [x, y, z]
+    corner: Tensor  # [3], where values[0, 0, 0] stands
+    cell: float
+
+    @classmethod
+    def over(cls, low: Tensor, high: Tensor, cell: float) -> "Volume":
+        shape = ((high - low) / cell).ceil().long() + 1
+        return cls(low.new_zeros(shape.tolist()), (low + high - (shape - 1) * cell) / 2, cell)
+
+    @property
+    def extent(self) -> Tensor:
+        return (self.corner.new_tensor(self.values.shape) - 1) * self.cell
+
+    def holding(self, values: Tensor) -> "Volume":
+        return replace(self, values=values.view(self.values.shape))
+
+    def points(self, index: Tensor | None = None) -> Tensor:
+        """Where the nodes with these flat indices stand, or all of them: [p, 3]."""
+        if index is None:
+            index = torch.arange(self.values.numel(), device=self.values.device)
+        _, ny, nz = self.values.shape
+        row = index // nz
+        return self.corner + self.cell * torch.stack([row // ny, row % ny, index - row * nz], -1)
+
+    def at(self, points: Tensor, mode: str = "bilinear") -> Tensor:
+        return self.lookup(self.values[None], points, mode)[0]
+
+    def lookup(self, channels: Tensor, points: Tensor, mode: str = "bilinear") -> Tensor:
+        """Any [c, x, y, z] on this grid at points [..., 3], as [c, ...]."""
+        grid = ((points - self.corner) * (2 / self.extent) - 1).flip(-1).view(1, 1, 1, -1, 3)
+        found = F.grid_sample(channels[None], grid, mode=mode, padding_mode="border", align_corners=True)
+        return found.view(len(channels), *points.shape[:-1])
+
+    def bounds(self, level: float = 0) -> tuple[Tensor, Tensor]:
+        inside = (self.values < level).flatten().nonzero()[:, 0]
+        if not len(inside):
+            raise OrbitmeshError(NO_OBJECT)
+        points = self.points(inside)
+        return points.amin(0), points.amax(0)
+
+    def resampled(self, cell: float, margin: float) -> "Volume":
+        low, high = self.bounds()
+        grid = Volume.over(low - margin, high + margin, cell)
+        return grid.holding(self.at(grid.points()))
+
+    def solid(self) -> "Volume":
+        """Without specks, closed cavities, or a surface that runs into the grid's walls."""
+        values = sealed(self.values, self.cell).cpu().numpy()
+        parts, count = ndimage.label(values < 0, np.ones((3, 3, 3)))
+        if not count:
+            raise OrbitmeshError(NO_OBJECT)
+        sizes = np.bincount(parts.ravel())[1:]
+        inside = np.append(False, sizes > 0.002 * sizes.max())[parts]
+        gaps, _ = ndimage.label(~inside)
+        wrong = (gaps != gaps[0, 0, 0]) != (values < 0)
+        values[wrong] = np.where(values[wrong] < 0, self.cell, -self.cell)
+        return self.holding(torch.from_numpy(values).to(self.values.device))
+
+    def mesh(self) -> tuple[Tensor, Tensor]:
+        """The zero level by marching cubes: vertices [n, 3] and outward faces [f, 3]."""
+        values = sealed(self.values, self.cell).cpu().numpy()
+        if values.min() >= 0:
+            raise OrbitmeshError(NO_OBJECT)
+        vertices, faces, _, _ = marching_cubes(values, 0.0)
+        device = self.values.device
+        return self.corner + self.cell * torch.tensor(vertices.copy(), device=device), torch.tensor(
+            faces.copy(), device=device
+        ).long()
+
+
+def sealed(values: Tensor, outside: float) -> Tensor:
+    """A copy whose outermost nodes are outside, so that its zero level is closed."""
+    return F.pad(values[1:-1, 1:-1, 1:-1], (1,) * 6, value=outside)
+
+
+def blur(values: Tensor, passes: int = 1) -> Tensor:
+    """A 1-2-1 filter along the last three axes."""
+    for axis in (-3, -2, -1) * passes:
+        count = values.shape[axis] - 1
+        pairs = values.narrow(axis, 0, count) + values.narrow(axis, 1, count)
+        total = torch.empty_like(values)
+        torch.add(
+            pairs.narrow(axis, 0, count - 1), pairs.narrow(axis, 1, count - 1), out=total.narrow(axis, 1, count - 1)
+        )
+        total.narrow(axis, 0, 1).copy_(pairs.narrow(axis, 0, 1) + 2 * values.narrow(axis, 0, 1))
+        total.narrow(axis, count, 1).copy_(pairs.narrow(axis, count - 1, 1) + 2 * values.narrow(axis, count, 1))
+        values = total.mul_(0.25)
+    return values
