@@ -1,0 +1,167 @@
+# mypy: disable-error-code="arg-type, assignment, attr-defined, union-attr, var-annotated"
+"""Reads the artist's curve as a camera path, and adds curves to start from."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+import bpy
+import numpy as np
+
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.orbit import DISTANCE, Orbit
+from orbitmesh_protocol.path import CameraPath, read_path, suggest_centre
+
+CENTRE = "orbitmesh_centre"  # the custom property through which a curve names its centre
+_SPLINE_SETTINGS = ("use_cyclic_u", "resolution_u", "order_u", "use_endpoint_u", "use_bezier_u")
+
+
+@dataclass(frozen=True)
+class _Spline:
+    """All that decides a spline's shape, as plain values that can be compared from one tick to the next."""
+
+    kind: str
+    settings: tuple
+    closed: bool
+    count: int
+    coordinates: tuple[tuple[str, bytes], ...]
+    flat: bool
+
+
+def _control_points(spline: bpy.types.Spline) -> bpy.types.bpy_prop_collection:
+    return spline.bezier_points if spline.type == "BEZIER" else spline.points
+
+
+def _only_spline(curve: bpy.types.Object) -> _Spline:
+    # In edit mode `splines` is the copy being edited, so this is live. A stray click leaves a lone point: ignore it.
+    splines = [spline for spline in curve.data.splines if len(_control_points(spline)) > 1]
+    if not splines:
+        raise OrbitmeshError("The path is empty. Draw one line round the centre.")
+    if len(splines) > 1:
+        raise OrbitmeshError(
+            f"The path has {len(splines)} separate pieces. In Edit Mode, join their ends (F) or delete all but one."
+        )
+    (spline,) = splines
+    points = _control_points(spline)
+    widths = {"co": 3, "handle_left": 3, "handle_right": 3} if spline.type == "BEZIER" else {"co": 4}
+    coordinates = []
+    for name, width in widths.items():
+        values = np.empty(len(points) * width, np.float32)
+        points.foreach_get(name, values)
+        coordinates.append((name, values.tobytes()))
+    settings = tuple(getattr(spline, name) for name in _SPLINE_SETTINGS)
+    flat = curve.data.dimensions == "2D"
+    return _Spline(spline.type, settings, spline.use_cyclic_u, len(points), tuple(coordinates), flat)
+
+
+@lru_cache(maxsize=1)
+def _centre_line(spline: _Spline) -> np.ndarray:
+    """Blender's own points along the spline, without bevel or fill. Built outside the file, so undo never sees it."""
+    with bpy.data.temp_data() as scratch:
+        curve = scratch.curves.new("path", "CURVE")
+        curve.dimensions = "3D"
+        copy = curve.splines.new(spline.kind)
+        points = _control_points(copy)
+        points.add(spline.count - 1)
+        for name, values in spline.coordinates:
+            points.foreach_set(name, np.frombuffer(values, np.float32).copy())
+        for name, value in zip(_SPLINE_SETTINGS, spline.settings, strict=True):
+            setattr(copy, name, value)
+        vertices = scratch.objects.new("path", curve).to_mesh().vertices
+        line = np.empty((len(vertices), 3), np.float32)
+        vertices.foreach_get("co", line.ravel())
+        first = np.array(points[0].co[:3])
+    if spline.closed and len(line):
+        # Blender starts a closed line where it likes; the artist's start is the first control point.
+        line = np.roll(line, -np.linalg.norm(line - first, axis=1).argmin(), axis=0)
+    return line * (1, 1, not spline.flat)
+
+
+def _in_scene(spline: _Spline, to_scene: np.ndarray) -> np.ndarray:
+    return _centre_line(spline) @ to_scene[:3, :3].T + to_scene[:3, 3]
+
+
+@lru_cache(maxsize=1)
+def _read(spline: _Spline, rows: tuple, centre: tuple | None) -> CameraPath:
+    to_scene = np.array(rows)
+    points = _in_scene(spline, to_scene)
+    middle = suggest_centre(points, to_scene[:3, 3]) if centre is None else np.array(centre)
+    return read_path(points, middle, spline.closed)
+
+
+def chosen_curve(scene: bpy.types.Scene) -> bpy.types.Object | None:
+    """The panel's curve, unless it was deleted (our reference would keep it in the file) or converted."""
+    curve = scene.orbitmesh.path
+    return curve if curve and curve.type == "CURVE" and curve.name in scene.objects else None
+
+
+def find_centre(curve: bpy.types.Object) -> bpy.types.Object | None:
+    """None if it was deleted, or if it belongs to the curve that this one is a copy of."""
+    centre = curve.get(CENTRE)
+    if centre is None or centre.name not in bpy.context.scene.objects:
+        return None
+    followed = [constraint.target for constraint in centre.constraints if constraint.type == "CHILD_OF"]
+    return centre if followed in ([], [curve]) else None
+
+
+def read(curve: bpy.types.Object) -> CameraPath:
+    """Cheap while nothing has changed, so the viewport can follow an edit."""
+    centre = find_centre(curve)
+    position = centre.matrix_world.translation[:] if centre else None
+    return _read(_only_spline(curve), tuple(row[:] for row in curve.matrix_world), position)
+
+
+def for_job(context: bpy.types.Context) -> CameraPath:
+    """The chosen curve's path or, with no curve, the default orbit round the 3D cursor."""
+    curve = chosen_curve(context.scene)
+    if curve is None:
+        return CameraPath(Orbit.named(), tuple(context.scene.cursor.location))
+    context.view_layer.update()
+    return read(curve)
+
+
+def ensure_centre(context: bpy.types.Context, curve: bpy.types.Object) -> bpy.types.Object:
+    """The empty that the cameras face. It follows the curve, but can be moved alone."""
+    centre = find_centre(curve)
+    if centre:
+        return centre
+    context.view_layer.update()
+    position, reach = np.array(curve.matrix_world.translation), DISTANCE
+    with suppress(OrbitmeshError):  # a curve that is still to be drawn is read round its origin
+        points = _in_scene(_only_spline(curve), np.array(curve.matrix_world))
+        position = suggest_centre(points, position)
+        reach = np.linalg.norm(points - position, axis=1).mean()
+    centre = bpy.data.objects.new(f"{curve.name} Centre", None)
+    centre.empty_display_type, centre.empty_display_size = "PLAIN_AXES", reach / 8
+    centre.location, centre.show_in_front = position, True
+    # A true child would ride along any curve that has Path Animation on, as Blender's own circles do.
+    follow = centre.constraints.new("CHILD_OF")
+    follow.target, follow.inverse_matrix = curve, curve.matrix_world.inverted_safe()
+    follow.set_inverse_pending = False
+    context.collection.objects.link(centre)
+    curve[CENTRE] = centre
+    return centre
+
+
+def add_curve(context: bpy.types.Context, name: str, points: np.ndarray | None = None) -> bpy.types.Object:
+    """A curve at the 3D cursor, chosen as the path: a smooth loop through `points`, or empty for drawing into."""
+    data = bpy.data.curves.new(name, "CURVE")
+    data.dimensions = "3D"
+    if points is not None:
+        spline = data.splines.new("BEZIER")
+        spline.bezier_points.add(len(points) - 1)
+        spline.use_cyclic_u = True
+        for point, position in zip(spline.bezier_points, points, strict=True):
+            point.co = position
+            point.handle_left_type = point.handle_right_type = "AUTO"
+    curve = bpy.data.objects.new(name, data)
+    curve.location = context.scene.cursor.location
+    context.collection.objects.link(curve)
+    context.scene.orbitmesh.path = curve
+    return curve
+
+
+def control_points(kind: str, elevation_deg: float, seed: int) -> np.ndarray:
+    """As few points as hold a named orbit's shape, starting at the picture's view."""
+    positions = np.roll(Orbit.named(kind, elevation_deg, seed).camera_to_world()[:, :3, 3], 1, axis=0)
+    return positions if kind == "dynamic" else positions[::3]

@@ -1,0 +1,213 @@
+"""Sends jobs, follows them, and brings their results into the file that asked for them.
+
+All of this is plain Python, because undo rolls Blender's own data back.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import bpy
+
+from orbitmesh_protocol.client import Call, Client, new_job_id
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.messages import Blob, Job, Refused
+from orbitmesh_protocol.prop import Prop
+
+from . import mesh_import
+
+QUEUE_FULL_RETRY_S = 2.0
+
+
+@dataclass(eq=False)
+class Entry:
+    """One row of the job list."""
+
+    id: str
+    name: str
+    submit: Callable[[Client, str], Call[Job]] | None = None  # set until the backend has accepted the job
+    job: Job | None = None
+    scene: int | None = None  # the session_uid of the scene that awaits the result; None leaves it on offer
+    asked: bool = False  # the artist pressed Import
+    error: str = ""  # one of our own, as opposed to the job's
+    waiting: str = ""  # why a result is being held back
+    last_preview: Blob | None = None  # the newest that has been dealt with
+    previewed: bool = False  # one has been put in the scene
+    call: Call[Job] | None = None  # its upload or its watch
+    downloads: dict[Blob, Call[bytes]] = field(default_factory=dict)
+
+    @property
+    def active(self) -> bool:
+        return self.submit is not None or (self.job is not None and not self.job.ended)
+
+    @property
+    def transferred(self) -> float:
+        """How much of its upload, or of its downloads, has arrived."""
+        calls: list[Call] = [self.call] if self.submit and self.call else list(self.downloads.values())
+        return sum(call.fraction for call in calls) / max(len(calls), 1)
+
+    def release(self) -> None:
+        """Stops bringing anything into the scene. The job goes on, and its result stays on offer."""
+        for download in self.downloads.values():
+            download.abandon()
+        self.scene, self.asked, self.waiting, self.downloads = None, False, "", {}
+
+
+class Jobs:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.entries: dict[str, Entry] = {}  # oldest first
+        self._replies: list[tuple[Call, Callable[[Call], None]]] = []
+        self._listed_instance: str | None = None
+        self._send_at = 0.0
+
+    def add(self, name: str, scene: bpy.types.Scene, picture: Callable[[], bytes] | None, **spec: Any) -> Entry:
+        """Queues a job. `picture` is called when its turn comes, so a large folder is never all in memory."""
+
+        def submit(client: Client, job_id: str) -> Call[Job]:
+            return client.submit(picture=picture() if picture else None, name=name, job_id=job_id, **spec)
+
+        entry = Entry(new_job_id(), name, submit, scene=scene.session_uid)
+        self.entries[entry.id] = entry
+        return entry
+
+    def refresh(self) -> None:
+        """Reads the backend's whole list, with the jobs of earlier runs of Blender and of other clients."""
+        known = [entry.id for entry in self.entries.values() if entry.job]
+
+        def merge(call: Call[list[Job]]) -> None:
+            if call.error:
+                return
+            listed = {job.id: job for job in reversed(call.result())}
+            for job_id in set(known) - set(listed):
+                self._forget(job_id)
+            stored = {job.id: self.entries.get(job.id) or Entry(job.id, job.spec.name) for job in listed.values()}
+            self.entries = stored | self.entries
+            for job in listed.values():
+                self.entries[job.id].job = self.client.jobs.get(job.id, job)
+
+        self._replies.append((self.client.list_jobs(), merge))
+
+    def cancel(self, entry: Entry) -> None:
+        if entry.submit:
+            self.delete(entry)
+        else:
+            self._tell(entry, self.client.cancel(entry.id))
+
+    def finish(self, entry: Entry) -> None:
+        self._tell(entry, self.client.finish(entry.id))
+
+    def fetch(self, entry: Entry, scene: bpy.types.Scene) -> None:
+        entry.scene, entry.asked, entry.error = scene.session_uid, True, ""
+
+    def delete(self, entry: Entry) -> None:
+        self._forget(entry.id)
+        self.client.delete(entry.id)
+
+    def awaited(self) -> list[Entry]:
+        """The unfinished jobs whose results will land in this file."""
+        return [entry for entry in self.entries.values() if entry.active and entry.scene is not None]
+
+    def release_all(self) -> None:
+        for entry in self.entries.values():
+            entry.release()
+
+    def tick(self) -> None:
+        answered = [reply for reply in self._replies if reply[0].done]
+        self._replies = [reply for reply in self._replies if reply not in answered]
+        for call, then in answered:
+            then(call)
+        server = self.client.server
+        if server and server.instance != self._listed_instance:
+            self.refresh()
+        self._listed_instance = server.instance if server else None
+
+        # The backend works in order, so only the oldest unfinished jobs can change: one for each worker, and the next.
+        to_watch = len(server.devices) + 1 if server else 0
+        may_send = time.monotonic() >= self._send_at
+        for entry in list(self.entries.values()):
+            try:
+                if entry.submit:
+                    if may_send:
+                        self._send(entry, entry.submit)
+                    may_send = False
+                elif entry.job:
+                    self._follow(entry, watch=to_watch > 0)
+                    to_watch -= entry.active
+                    if entry.scene is not None:
+                        self._deliver(entry, entry.job)
+            except OrbitmeshError as error:
+                entry.release()
+                entry.submit, entry.call, entry.error = None, None, str(error)
+
+    def _forget(self, job_id: str) -> None:
+        if entry := self.entries.pop(job_id, None):
+            entry.release()
+            if entry.call:
+                entry.call.abandon()
+
+    def _tell(self, entry: Entry, call: Call[Job]) -> None:
+        def note_refusal(answered: Call[Job]) -> None:
+            entry.error = str(answered.error or "")
+
+        self._replies.append((call, note_refusal))
+
+    def _send(self, entry: Entry, submit: Callable[[Client, str], Call[Job]]) -> None:
+        call = entry.call = entry.call or submit(self.client, entry.id)
+        if not call.done:
+            return
+        entry.call = None
+        if isinstance(call.error, Refused) and call.error.code == "queue_full":
+            self._send_at = time.monotonic() + QUEUE_FULL_RETRY_S
+        else:
+            entry.job, entry.submit = call.result(), None
+
+    def _follow(self, entry: Entry, watch: bool) -> None:
+        entry.job = self.client.jobs.get(entry.id, entry.job)
+        if entry.call and entry.call.done:
+            if isinstance(entry.call.error, Refused) and entry.call.error.code == "unknown_job":
+                self._forget(entry.id)
+            entry.call.result()
+            entry.call = None
+        elif watch and entry.active and not entry.call:
+            entry.call = self.client.watch(entry.id)
+
+    def _deliver(self, entry: Entry, job: Job) -> None:
+        scene = next((scene for scene in bpy.data.scenes if scene.session_uid == entry.scene), None)
+        if scene is None or (job.ended and not job.props):
+            entry.release()
+        elif job.state == "done":
+            self._deliver_prop(entry, job, scene)
+        elif job.previews and job.previews[-1] != entry.last_preview:
+            self._deliver_preview(entry, job, scene)
+
+    def _deliver_prop(self, entry: Entry, job: Job, scene: bpy.types.Scene) -> None:
+        if downloads := self._ready(entry, job.props):
+            entry.release()
+            mesh_import.land(scene, job, [Prop.from_bytes(call.result()) for call in downloads], final=True)
+            for job_id in filter(None, (job.id, job.spec.views_of)):
+                self.client.mark_fetched(job_id)
+
+    def _deliver_preview(self, entry: Entry, job: Job, scene: bpy.types.Scene) -> None:
+        # One that is under way is finished first, or a slow line would never show any.
+        blob = next(iter(entry.downloads), job.previews[-1])
+        if downloads := self._ready(entry, (blob,)):
+            entry.last_preview, entry.downloads = blob, {}
+            if entry.previewed and not mesh_import.find_preview(job.id):
+                return  # the artist deleted it
+            with suppress(OrbitmeshError):  # a bad preview is no reason to give up on the prop
+                mesh_import.land(scene, job, [Prop.from_bytes(downloads[0].result())], final=False)
+                entry.previewed = True
+
+    def _ready(self, entry: Entry, blobs: tuple[Blob, ...]) -> list[Call[bytes]]:
+        """The blobs' downloads, once they are complete and the scene may change; until then, none."""
+        for blob in blobs:
+            if blob not in entry.downloads:
+                entry.downloads[blob] = self.client.download(entry.id, blob)
+        downloads = [entry.downloads[blob] for blob in blobs]
+        if not all(call.done for call in downloads):
+            return []
+        entry.waiting = mesh_import.obstacle(entry.id, unasked=not entry.asked)
+        return [] if entry.waiting else downloads

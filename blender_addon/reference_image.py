@@ -1,0 +1,125 @@
+# mypy: disable-error-code="attr-defined, has-type, misc, union-attr, var-annotated"
+"""Turns an image of any kind into a picture file for the backend, in its true colours."""
+
+import struct
+from pathlib import Path
+
+import bpy
+import numpy as np
+
+from orbitmesh_protocol.errors import OrbitmeshError
+
+# OpenEXR, Radiance, DPX and Cineon hold scene light, not display colours. Blender reads them; the backend the rest.
+_LINEAR_SIGNATURES = (b"v/1\x01", b"#?R", b"SDPX", b"XPDS", b"\x80\x2a\x5f\xd7")
+_LINEAR_FORMATS = {"OPEN_EXR", "OPEN_EXR_MULTILAYER", "HDR", "DPX", "CINEON"}
+_SUFFIXES = {*bpy.path.extensions_image, ".avif", ".gif", ".jfif", ".psd"}
+_EXIF_ORIENTATION_TAG = 0x0112
+_EXIF_REACH = 1 << 17  # cameras write EXIF first, and a JPEG segment holds 64 KB
+
+
+def is_image_empty(obj: bpy.types.Object | None) -> bool:
+    return obj is not None and obj.type == "EMPTY" and isinstance(obj.data, bpy.types.Image)
+
+
+def is_unedited_file(image: bpy.types.Image) -> bool:
+    return image.source == "FILE" and not image.is_dirty
+
+
+def picture_bytes(image: bpy.types.Image) -> bytes:
+    """An unedited file as its own bytes; anything else as a PNG of what Blender holds."""
+    return sendable(stored_file(image)) if is_unedited_file(image) else _png(upright_pixels(image))
+
+
+def sendable(file: bytes) -> bytes:
+    if not file:
+        raise OrbitmeshError("The picture's file is empty. Save it again.")
+    if not file.startswith(_LINEAR_SIGNATURES):
+        return file
+    with bpy.data.temp_data() as scratch:
+        return _png(upright_pixels(image_from_bytes(scratch, "the picture", file)))
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    try:
+        paths = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".") and path.is_file()]
+    except OSError as error:
+        raise OrbitmeshError(f"The folder cannot be read ({error.strerror}). Choose another.") from None
+    pictures = [path for path in paths if path.suffix.lower() in _SUFFIXES]
+    if not pictures:
+        raise OrbitmeshError("There are no pictures in that folder. Choose the folder that holds them directly.")
+    return pictures
+
+
+def stored_file(image: bpy.types.Image) -> bytes:
+    if image.packed_file:
+        return image.packed_file.data
+    return read_file(Path(bpy.path.abspath(image.filepath, library=image.library)))
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise OrbitmeshError(f"{path.name} cannot be read ({error.strerror}). Open the picture again.") from None
+
+
+def upright_pixels(image: bpy.types.Image, longest: int | None = None) -> np.ndarray:
+    """sRGB with straight alpha, float [h, w, 4], bottom row first, thinned out to about `longest` pixels.
+
+    The scene's view transform plays no part.
+    """
+    width, height = image.size
+    if not width or not height:
+        raise OrbitmeshError(f"Blender cannot read the pixels of {image.name}. Save it as a PNG and open that.")
+    pixels = np.empty((height, width, image.channels), np.float32)
+    image.pixels.foreach_get(pixels.ravel())
+    step = max(max(width, height) // longest, 1) if longest else 1
+    pixels = np.nan_to_num(pixels[::step, ::step], copy=False)
+    rgba = np.ones((*pixels.shape[:2], 4), np.float32)
+    rgba[..., : max(image.channels, 3)] = pixels
+    if image.is_float and (image.file_format in _LINEAR_FORMATS or not image.colorspace_settings.is_data):
+        linear = np.clip(rgba[..., :3] / np.maximum(rgba[..., 3:], 1e-6), 0, 1)
+        rgba[..., :3] = np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+    return _turn(np.clip(rgba, 0, 1), _orientation(image))
+
+
+def image_from_bytes(data: bpy.types.BlendData, name: str, file: bytes) -> bpy.types.Image:
+    """A packed image, with no file on disk."""
+    image = data.images.new(name, 1, 1)
+    image.pack(data=file, data_len=len(file))
+    image.source = "FILE"
+    return image
+
+
+def _png(rgba: np.ndarray) -> bytes:
+    with bpy.data.temp_data() as scratch:
+        image = scratch.images.new("picture", rgba.shape[1], rgba.shape[0], alpha=True)
+        image.pixels.foreach_set(rgba.ravel())
+        image.pack()
+        return image.packed_file.data
+
+
+def _orientation(image: bpy.types.Image) -> int:
+    """A JPEG's EXIF orientation, which Blender ignores and has no way to read."""
+    if image.source != "FILE" or image.file_format != "JPEG":
+        return 1
+    try:
+        tiff = stored_file(image)[:_EXIF_REACH].partition(b"Exif\0\0")[2]
+        order = "<" if tiff.startswith(b"II") else ">"
+        (directory,) = struct.unpack_from(order + "I", tiff, 4)
+        (count,) = struct.unpack_from(order + "H", tiff, directory)
+        entries = (struct.unpack_from(order + "HHIH", tiff, directory + 2 + 12 * entry) for entry in range(count))
+        return next((value for tag, _, _, value in entries if tag == _EXIF_ORIENTATION_TAG), 1)
+    except (OrbitmeshError, struct.error):  # the file has gone, or it has no EXIF
+        return 1
+
+
+def _turn(rgba: np.ndarray, orientation: int) -> np.ndarray:
+    top_down = rgba[::-1]
+    if orientation in (5, 6, 7, 8):
+        top_down = top_down.transpose(1, 0, 2)
+    if orientation in (2, 3, 6, 7):
+        top_down = top_down[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        top_down = top_down[::-1]
+    return top_down[::-1]

@@ -1,0 +1,129 @@
+# mypy: disable-error-code="arg-type, union-attr"
+"""The add-on's running state, and the one non-blocking tick that moves all of it."""
+
+import time
+import traceback
+
+import bpy
+from bpy.app.handlers import persistent
+
+from . import overlay, reference_image
+from .backend import Backend
+from .jobs import Entry, Jobs
+from .thumbnails import Thumbnails
+
+BUSY_S, IDLE_S = 0.02, 0.05
+REDRAW_S = 0.2
+
+
+class Runtime:
+    """Made when the panel is first opened, so that an artist who never opens it pays nothing."""
+
+    def __init__(self) -> None:
+        self.backend = Backend()
+        self.thumbnails = Thumbnails()
+        self.jobs: Jobs | None = None
+        self._selected_picture: int | None = None
+        self._drawn: object = None
+        self._redraw_at = 0.0
+
+    def close(self) -> None:
+        self.backend.close()
+        self.thumbnails.close()
+
+    def entry(self, job_id: str) -> Entry | None:
+        return self.jobs.entries.get(job_id) if self.jobs else None
+
+    def follow_selection(self, context: bpy.types.Context) -> None:
+        """Clicking an image empty makes it the picture, and it stays so while the path is being edited."""
+        active, settings = context.view_layer.objects.active, context.scene.orbitmesh
+        image = active.data if reference_image.is_image_empty(active) and active.select_get() else None
+        uid = image.session_uid if image else None
+        if image and (uid != self._selected_picture or not settings.image) and not context.scene.library:
+            settings.image = image
+        self._selected_picture = uid
+
+    def tick(self) -> None:
+        self.follow_selection(bpy.context)
+        self.backend.tick()
+        client = self.backend.client
+        if client is not (self.jobs.client if self.jobs else None):
+            self.jobs = Jobs(client) if client else None
+        if self.jobs:
+            self.jobs.tick()
+        if self.thumbnails.tick() or self._changed():
+            _redraw("UI")
+
+    def _changed(self) -> bool:
+        if time.monotonic() < self._redraw_at:
+            return False
+        self._redraw_at = time.monotonic() + REDRAW_S
+        entries = self.jobs.entries.values() if self.jobs else ()
+        rows = [(entry.job, entry.error, entry.waiting, entry.scene, entry.transferred) for entry in entries]
+        drawn, self._drawn = self._drawn, (self.backend.status(), self._selected_picture, rows)
+        return drawn != self._drawn
+
+
+_runtime: Runtime | None = None
+
+
+def runtime() -> Runtime:
+    global _runtime
+    _runtime = _runtime or Runtime()
+    return _runtime
+
+
+def tick() -> float:
+    """Returns the seconds until it wants to run again. Scripts call this in a loop, where timers do not fire."""
+    if overlay.refresh(bpy.context.scene):
+        _redraw("WINDOW", "UI")
+    if _runtime is None:
+        return IDLE_S
+    _runtime.tick()
+    client = _runtime.backend.client
+    return BUSY_S if client and client.connected and client.busy else IDLE_S
+
+
+def _on_timer() -> float:
+    try:
+        return tick()
+    except Exception:  # Blender would drop the timer for good, and every job with it
+        traceback.print_exc()
+        return 1.0
+
+
+def _redraw(*region_types: str) -> None:
+    for window in bpy.context.window_manager.windows:
+        for area in window.screen.areas:
+            for region in area.regions if area.type == "VIEW_3D" else ():
+                if region.type in region_types:
+                    region.tag_redraw()
+
+
+@persistent
+def _on_load(*_: object) -> None:
+    if _runtime and _runtime.jobs:
+        _runtime.jobs.release_all()
+
+
+@persistent
+def _on_update(_: bpy.types.Scene, depsgraph: bpy.types.Depsgraph) -> None:
+    if _runtime and depsgraph.id_type_updated("IMAGE"):
+        image = depsgraph.scene.orbitmesh.image
+        _runtime.thumbnails.edits += any(update.id.original == image for update in depsgraph.updates)
+
+
+def register() -> None:
+    bpy.app.timers.register(_on_timer, persistent=True)
+    bpy.app.handlers.load_pre.append(_on_load)
+    bpy.app.handlers.depsgraph_update_post.append(_on_update)
+
+
+def unregister() -> None:
+    global _runtime
+    bpy.app.timers.unregister(_on_timer)
+    bpy.app.handlers.load_pre.remove(_on_load)
+    bpy.app.handlers.depsgraph_update_post.remove(_on_update)
+    if _runtime:
+        _runtime.close()
+    _runtime = None

@@ -1,0 +1,78 @@
+"""Image empty and curve in, the real pipeline at toy size, and a prop out that Cycles sees as the picture does."""
+
+import os
+
+import bmesh
+import bpy
+import numpy as np
+import pytest
+from extension import add_image_empty, connect, generate, meshes, part, preferences, runtime, settings, settle
+from mathutils import Vector
+
+ORANGE, GREEN, BLUE = (225, 110, 40), (40, 180, 70), (50, 80, 220)
+
+
+@pytest.fixture
+def toy():
+    preferences().address = os.environ["TOY_ADDRESS"]
+    connect()
+    yield
+    preferences().address = ""
+
+
+def render(position, target, size, file):
+    """Under an even white sky, a matte surface shows its own colour."""
+    scene = bpy.context.scene
+    scene.camera = camera = bpy.data.objects.new("Camera", bpy.data.cameras.new("Camera"))
+    scene.collection.objects.link(camera)
+    camera.location, camera.data.angle = position, np.radians(33.8)
+    camera.rotation_euler = (target - position).to_track_quat("-Z", "Y").to_euler()
+    scene.world = bpy.data.worlds.new("White")
+    if scene.world.node_tree is None:
+        scene.world.use_nodes = True
+    scene.world.node_tree.nodes["Background"].inputs["Color"].default_value = (1, 1, 1, 1)
+    scene.render.engine, scene.cycles.samples, scene.cycles.use_denoising = "CYCLES", 8, False
+    scene.render.resolution_x = scene.render.resolution_y = size
+    scene.render.film_transparent, scene.render.filepath = True, str(file)
+    scene.view_settings.view_transform = "Standard"
+    bpy.ops.render.render(write_still=True)
+    return part("thumbnails").file_pixels(file.read_bytes())
+
+
+def overlap(first, second):
+    return (first & second).sum() / (first | second).sum()
+
+
+def test_a_prop_lines_up_with_its_picture(toy, pictures, tmp_path):
+    bpy.ops.orbitmesh.add_orbit()
+    curve = settings().path
+    curve.location, curve.rotation_euler.z, curve.scale = (4, -1, 2), 2.0, (-1.5, 1.5, 1.5)
+    add_image_empty(bpy.data.images.load(str(pictures / "known.png")))
+    settings().triangles, settings().texture_size = 2000, "256"
+    entry = settle(generate())
+    assert (entry.job.state, entry.error, entry.job.error) == ("done", "", "")
+
+    (prop,) = meshes()
+    shape = bmesh.new()
+    shape.from_mesh(prop.data)
+    assert all(edge.is_contiguous for edge in shape.edges) and shape.calc_volume(signed=True) > 0
+    assert all(face.smooth for face in shape.faces) and len(shape.faces) <= 2000
+    assert min(vertex.co.z for vertex in shape.verts) == pytest.approx(0, abs=1e-5)
+    assert not prop.data.validate()
+    surface = next(node for node in prop.active_material.node_tree.nodes if node.type == "BSDF_PRINCIPLED")
+    decode = surface.inputs["Normal"].links[0].from_node
+    bumps = decode.inputs["Color"].links[0].from_node.image
+    assert decode.space == "TANGENT" and bumps.colorspace_settings.is_data and bumps.packed_file
+
+    client = runtime().backend.client
+    cutout = part("thumbnails").file_pixels(client.wait(client.download(entry.id, entry.job.cutout), 60))
+    surface.inputs["Specular IOR Level"].default_value = 0
+    start = curve.matrix_world @ curve.data.splines[0].bezier_points[0].co
+    seen = render(start, Vector((4, -1, 2)), len(cutout), tmp_path / "seen.png")
+    wanted, covered = cutout[..., 3] > 0.5, seen[..., 3] > 0.5
+    assert overlap(covered, wanted) > 0.93
+    assert overlap(covered[:, ::-1], wanted) < 0.8
+    for colour in (ORANGE, GREEN, BLUE):
+        patch = wanted & covered & (np.abs(255 * cutout[..., :3] - colour).max(-1) < 4)
+        assert patch.sum() > 50
+        np.testing.assert_allclose(np.median(255 * seen[patch, :3], axis=0), colour, atol=20)

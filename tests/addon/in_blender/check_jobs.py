@@ -1,0 +1,210 @@
+"""Against a real server whose light pipeline returns a tetrahedron with corners at the origin and along each axis."""
+
+import os
+import shutil
+
+import bpy
+import numpy as np
+import pytest
+from extension import connect, generate, meshes, open_entry, part, preferences, pump, runtime, settings, settle
+
+pytestmark = pytest.mark.usefixtures("light")
+
+GATED, REFUSED = 1, 5  # seeds that the light pipeline acts on
+
+
+def names():
+    return sorted(obj.name for obj in meshes())
+
+
+def corners(obj):
+    bpy.context.view_layer.update()
+    return np.array([obj.matrix_world @ vertex.co for vertex in obj.data.vertices])
+
+
+def start_gated():
+    settings().seed = GATED
+    entry = generate()
+    pump(lambda: entry.job and entry.job.can_finish and meshes())
+    return entry
+
+
+def test_every_setting_reaches_the_backend_and_the_prop():
+    chosen = {"quality": "draft", "seed": 77, "triangles": 4321, "texture_size": "512", "lods": 2, "height": 3.0}
+    for name, value in (chosen | {"use_height": True}).items():
+        setattr(settings(), name, value)
+    entry = settle(generate())
+    assert (entry.job.spec.view_options.seed, entry.job.spec.view_options.steps) == (77, 20)
+    assert names() == ["known", "known_LOD1", "known_LOD2"]
+    prop = bpy.data.objects["known"]
+    record = prop["orbitmesh"].to_dict()
+    assert {name: record[name] for name in chosen} == chosen | {"texture_size": 512}
+    assert np.ptp(corners(prop)[:, 2]) == pytest.approx(3) and tuple(prop.scale) == (1, 1, 1)
+    assert all(lod.hide_get() and lod.hide_render for lod in prop.children)
+    assert all(image.packed_file and image.size[0] == 512 for image in bpy.data.images if "Color" in image.name)
+    pump(lambda: entry.job.fetched)
+
+
+@pytest.mark.parametrize(("origin", "at"), [("bottom", (0.5, 0.5, 0)), ("center", (0.5,) * 3), ("orbit", (0, 0, 0))])
+def test_the_origin_moves_but_the_prop_stays_in_its_cameras_frame(origin, at):
+    bpy.ops.orbitmesh.add_orbit()
+    settings().path.location, settings().path.rotation_euler.z, settings().origin = (1, 2, 3), np.pi / 2, origin
+    settle(generate())
+    (prop,) = meshes()
+    points = corners(prop) - (1, 2, 3)
+    side = points[3, 2]
+    np.testing.assert_allclose(points / side, [(0, 0, 0), (0, 1, 0), (-1, 0, 0), (0, 0, 1)], atol=1e-4)
+    np.testing.assert_allclose((np.array(prop.location) - (1, 2, 3)) / side, (-at[1], at[0], at[2]), atol=1e-4)
+
+
+def test_views_are_previewed_rerolled_and_then_built():
+    first = settle(generate(views_only=True))
+    second = settle(generate(views_only=True, reroll=True))
+    assert len(first.job.views) == 21 and first.job.cutout and not meshes()
+    assert second.job.spec.view_options.seed == settings().seed != first.job.spec.view_options.seed
+    bpy.context.scene.cursor.location, settings().origin = (9, 9, 9), "orbit"
+    bpy.ops.orbitmesh.build(job=first.id)
+    assert settle(open_entry()).job.spec.views_of == first.id
+    (prop,) = meshes()
+    assert prop["orbitmesh"]["seed"] == 0 and tuple(prop.location) == (0, 0, 0)
+
+
+def test_the_prop_takes_its_previews_place_and_leaves_nothing_behind(gate):
+    entry = start_gated()
+    (preview,) = meshes()
+    assert "Refining" in part("panel").progress_text(pump(lambda: entry.job.stage == "fine" and entry.job))
+    preview.location.x += 10
+    bpy.ops.orbitmesh.finish(job=entry.id)
+    settle(entry)
+    assert meshes() == [preview] and preview.name == "known"
+    assert corners(preview)[0] == pytest.approx((10, 0, 0), abs=1e-4)
+    assert (len(bpy.data.meshes), len(bpy.data.materials), len(bpy.data.images)) == (1, 1, 2)
+
+
+def test_selection_and_edit_mode_are_left_alone():
+    bpy.ops.orbitmesh.add_orbit()
+    bpy.ops.object.mode_set(mode="EDIT")
+    settle(generate())
+    assert names() == ["known"] and bpy.context.mode == "EDIT_CURVE"
+    assert bpy.context.selected_objects == [settings().path] == [bpy.context.active_object]
+
+
+def test_a_prop_waits_while_its_preview_is_being_edited(gate):
+    entry = start_gated()
+    bpy.context.view_layer.objects.active = meshes()[0]
+    bpy.ops.object.mode_set(mode="EDIT")
+    gate.touch()
+    pump(lambda: entry.job.ended and entry.waiting == "Waiting for Object Mode")
+    bpy.ops.object.mode_set(mode="OBJECT")
+    settle(entry)
+    assert names() == ["known"]
+
+
+def test_undo_and_redo_step_through_an_import(gate):
+    entry = start_gated()
+    gate.touch()
+    settle(entry)
+    seen = []
+    while meshes():
+        seen += names()
+        bpy.ops.ed.undo()
+    assert seen[0] == "known" and set(seen[1:]) == {"known (preview)"}
+    for _ in seen:
+        bpy.ops.ed.redo()
+    assert names() == ["known"] and len(meshes()[0].data.polygons) == 4
+
+
+def test_a_result_does_not_discard_redo_steps_unless_asked(gate):
+    entry = start_gated()
+    bpy.ops.object.empty_add()
+    bpy.ops.ed.undo_push(message="Add Empty")
+    bpy.ops.ed.undo()
+    gate.touch()
+    pump(lambda: entry.job.ended and "redo" in entry.waiting)
+    bpy.ops.orbitmesh.fetch(job=entry.id)
+    settle(entry)
+    assert names() == ["known"]
+
+
+def test_the_prop_still_arrives_after_its_preview_is_deleted(gate):
+    entry = start_gated()
+    meshes()[0].select_set(True)
+    bpy.ops.object.delete()
+    gate.touch()
+    settle(entry)
+    assert names() == ["known"]
+
+
+def test_nothing_lands_in_another_file_until_it_is_asked_for(gate):
+    entry = start_gated()
+    bpy.ops.wm.read_homefile(use_empty=True)
+    gate.touch()
+    settle(entry)
+    assert entry.job.props and not entry.job.fetched and not bpy.data.objects
+    bpy.ops.orbitmesh.fetch(job=entry.id)
+    settle(entry)
+    assert names() == ["known"]
+
+
+def test_the_prop_lands_in_the_scene_that_asked(gate):
+    entry, asked = start_gated(), bpy.context.scene
+    asked.name = "Renamed"
+    bpy.context.window.scene = bpy.data.scenes.new("Other")
+    gate.touch()
+    settle(entry)
+    assert not meshes() and "known" in asked.objects
+
+
+def test_a_result_is_offered_again_after_the_connection_was_given_up(gate):
+    job_id = start_gated().id
+    preferences().address = ""
+    pump(lambda: not runtime().entry(job_id))
+    gate.touch()
+    preferences().address = os.environ["LIGHT_ADDRESS"]
+    connect()
+    pump(lambda: runtime().entry(job_id) and runtime().entry(job_id).job.props)
+    bpy.ops.orbitmesh.fetch(job=job_id)
+    pump(lambda: names() == ["known"])
+
+
+def test_queued_jobs_can_be_cancelled_and_deleted(gate):
+    running, queued, last = start_gated(), generate(), generate()
+    pump(lambda: last.job)
+    assert queued.job.state == "queued"
+    bpy.ops.orbitmesh.delete(job=queued.id)
+    bpy.ops.orbitmesh.cancel_all()
+    assert [settle(entry).job.state for entry in (running, last)] == ["cancelled"] * 2
+    client = runtime().backend.client
+    assert queued.id not in [job.id for job in client.wait(client.list_jobs(), 60)]
+
+
+@pytest.mark.parametrize("triangles", [501, 502])
+def test_a_malformed_prop_is_refused(triangles):
+    settings().triangles = triangles
+    entry = settle(generate())
+    assert "The prop is damaged" in entry.error
+    assert set(names()) <= {"known (preview)"}
+    assert all(image.users for image in bpy.data.images)
+
+
+def test_a_failed_job_gives_the_backends_reason():
+    settings().seed = REFUSED
+    assert settle(generate()).job.error == "The views show no object."
+
+
+def test_a_folder_is_laid_out_and_survives_bad_files_and_a_full_queue(pictures, tmp_path, monkeypatch, gate):
+    monkeypatch.setattr(part("jobs"), "QUEUE_FULL_RETRY_S", 0.05)
+    good = ["a.png", "b b.PNG", "d.png", "e.png", "椅子.png"]
+    for name in good:
+        shutil.copy(pictures / "known.png", tmp_path / name)
+    for name in ("c.png", "notes.txt", "._a.png"):
+        (tmp_path / name).write_text("not a picture")
+    settings().seed = GATED
+    bpy.ops.orbitmesh.queue_folder(directory=str(tmp_path))
+    entries = runtime().jobs.awaited()
+    pump(lambda: runtime().jobs._send_at > 0)  # the server takes three jobs at a time
+    gate.touch()
+    errors = {entry.name: settle(entry).error for entry in entries}
+    assert "not an image" in errors.pop("c.png") and errors == dict.fromkeys(good, "")
+    assert names() == [name[:-4] for name in good]
+    assert len({tuple(obj.location) for obj in meshes()}) == len(good)

@@ -1,0 +1,80 @@
+"""Installs the built zip as an artist would, and stands in for the timer, which never fires without a window."""
+
+import importlib
+import os
+import sys
+import time
+
+import bpy
+
+MODULE = "bl_ext.user_default.orbitmesh"
+
+bpy.ops.extensions.package_install_files(filepath=os.environ["ADDON_ZIP"], repo="user_default", enable_on_install=True)
+
+
+def leave(status):
+    """Skips Python's shutdown, in which `bpy` 4.2 crashes once any property with a callback has been registered."""
+    bpy.ops.preferences.addon_disable(module=MODULE)
+    sys.stdout.flush()
+    os._exit(status)
+
+
+def part(name):
+    return importlib.import_module(f"{MODULE}.{name}")
+
+
+def runtime():
+    return part("timer").runtime()
+
+
+def settings():
+    return bpy.context.scene.orbitmesh
+
+
+def preferences():
+    return bpy.context.preferences.addons[MODULE].preferences
+
+
+def pump(condition, timeout=200):
+    """Ticks until `condition()` is true, and returns its value."""
+    deadline, tick = time.monotonic() + timeout, part("timer").tick
+    runtime()
+    while True:
+        tick()
+        if value := condition():
+            return value
+        assert time.monotonic() < deadline, (runtime().backend.status(), runtime().jobs and runtime().jobs.entries)
+        time.sleep(0.002)
+
+
+def connect():
+    pump(lambda: runtime().backend.connected)
+
+
+def open_entry():
+    return runtime().entry(bpy.context.window_manager.orbitmesh.open_job)
+
+
+def generate(**options):
+    assert bpy.ops.orbitmesh.generate(**options) == {"FINISHED"}
+    return open_entry()
+
+
+def settle(entry):
+    """Waits until the job has ended and nothing more is on its way to the scene."""
+    pump(lambda: not entry.active and entry.scene is None)
+    return entry
+
+
+def meshes():
+    return [obj for obj in bpy.context.scene.objects if obj.type == "MESH"]
+
+
+def add_image_empty(image):
+    empty = bpy.data.objects.new("Reference", None)
+    empty.empty_display_type = "IMAGE"
+    empty.data = image
+    bpy.context.collection.objects.link(empty)
+    bpy.context.view_layer.objects.active = empty
+    empty.select_set(True)
+    return empty
