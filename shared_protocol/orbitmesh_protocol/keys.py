@@ -23,7 +23,7 @@ _RECORD_FORMAT = 1
 
 
 def split_host_port(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9][A-Za-z0-9._-]*)):([0-9]{1,5})", text)
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f]*:[0-9A-Fa-f:.]+)\]|([A-Za-z0-9][A-Za-z0-9._-]*)):([0-9]{1,5})", text)
     if not match or int(match[3]) > 65535:
         raise OrbitmeshError(f"A backend's place is written HOST:PORT, such as {LOOPBACK}:{DEFAULT_PORT}.")
     return match[1] or match[2], int(match[3])

@@ -69,7 +69,7 @@ class Link:
         while not self.fault and probe.poll(0):
             peer, data = probe.recv_multipart()
             if self._heard is None:
-                self._heard = b""
+                self._heard, self._deadline = b"", time.monotonic() + HANDSHAKE_S / 2
                 try:
                     probe.send_multipart([peer, _GREETING], zmq.NOBLOCK)
                 except zmq.ZMQError:

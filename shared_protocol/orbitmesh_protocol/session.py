@@ -57,6 +57,7 @@ class Session:
         self.problem = ""
         self._local = address is None
         self._home = home
+        self._answered_at: Address | None = None
         self._context = zmq.Context()
         self._link: Link | None = None
         self._ids = itertools.count(1)
@@ -90,6 +91,8 @@ class Session:
         self._hang_up()
         if self._local and fault == "not_listening":
             fault = "no_server"
+        elif fault == "other_service" and not problem and self.address == self._answered_at:
+            fault = "silent"  # a frozen backend accepts a connection and says nothing, as many other programs do
         self.fault = fault
         self.problem = problem or _PROBLEMS[fault].format(place=self.address and self.address.place)
         foreign = fault in ("wrong_token", "other_service", "version")
@@ -139,6 +142,7 @@ class Session:
         exchange.reply = reply
         if isinstance(reply, ServerInfo):
             self.server, self.fault, self.problem = reply, None, ""
+            self._answered_at = self.address
         elif isinstance(exchange.request, Hello) and isinstance(reply, Refusal):
             raise Refused(reply.code, reply.text)
 

@@ -14,7 +14,10 @@ import zmq
 from backend_process import tick_until
 from light_backend import LightBackend, outcome, props, reach, run, submit, wait
 from light_pipeline import Act, png, request
+from orbitmesh.cli.remote import run_remote
+from orbitmesh.events import Notice, Progress
 from orbitmesh.service import store
+from orbitmesh.service.uploads import Uploads
 from orbitmesh_protocol import codec
 from orbitmesh_protocol.client import Client
 from orbitmesh_protocol.errors import OrbitmeshError
@@ -104,6 +107,24 @@ def test_a_killed_server_takes_up_its_jobs_and_the_client_carries_on(start):
     assert props(client, outcome(client, wait(client, late).id))
     assert outcome(client, done.id) == done and props(client, done)
     assert backend.count("views") == backend.count("props") == 4
+
+
+def test_the_command_line_waits_for_a_killed_server(start):
+    (backend, _), notices, saved = start(), [], []
+
+    def report(event):
+        if isinstance(event, Notice):
+            notices.append(event.text)
+            if "Nothing is listening" in event.text:
+                backend.open_gate()
+                backend.start()
+        elif isinstance(event, Progress) and event.stage == "fine" and not (backend.marks / "go").exists():
+            backend.kill()
+
+    line = backend.address.line()
+    run_remote(line, views=None, **request(Act.GATED), report=report, save=lambda _, props: saved.extend(props))
+    assert len(saved) == 1 and notices[-1] == "The backend is back."
+    assert backend.count("views") == backend.count("props") == 1
 
 
 def test_a_result_written_just_before_the_server_died_is_not_made_again(start):
@@ -243,6 +264,16 @@ def test_a_store_in_use_damaged_or_of_another_format_is_refused(backend, tmp_pat
     (tmp_path / "jobs.sqlite").write_bytes(b"rubbish" * 100)
     with pytest.raises(OrbitmeshError, match="Cannot open the job store"):
         store.Store(tmp_path, 1)
+
+
+def test_other_files_in_the_data_folder_are_left_alone(tmp_path):
+    theirs = [tmp_path / folder / ("a" * 32) for folder in ("uploads", "jobs")]
+    for path in theirs:
+        path.parent.mkdir()
+        path.write_text("mine")
+    store.Store(tmp_path, 1).close()
+    Uploads(tmp_path / "uploads")
+    assert [path.read_text() for path in theirs] == ["mine", "mine"]
 
 
 def test_a_port_in_use_is_reported(backend, tmp_path):

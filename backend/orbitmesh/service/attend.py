@@ -24,6 +24,7 @@ class Attendant:
         self._progress: Progress | None = None
         self._said: set[str] = set()
         self._longest_queue = 0
+        self._fault: str | None = None
         while not client.connected:
             client.tick()
             if client.fault:
@@ -32,14 +33,14 @@ class Attendant:
 
     def wait(self, call: Call[T], job_id: str = "") -> T:
         """Reports on `job_id` meanwhile, and does so regularly even with no news, so that the listener can raise."""
-        client, reported_at, cut_off = self._client, 0.0, False
+        client, reported_at = self._client, 0.0
         while True:
             client.tick()
             if call.done or time.monotonic() - reported_at > POLL_S / 2:
                 reported_at = time.monotonic()
-                if cut_off != bool(client.fault) and not call.done:
-                    cut_off = not cut_off
-                    self._report(Notice(f"{client.problem} Waiting for it." if cut_off else "The backend is back."))
+                if client.fault not in (self._fault, "lost"):  # a lost link is mended, or diagnosed, in a moment
+                    self._fault = client.fault
+                    self._report(Notice(f"{client.problem} Still trying." if client.fault else "The backend is back."))
                 self._show(client.jobs.get(job_id))
             if call.done:
                 return call.result()

@@ -20,11 +20,11 @@ from .store import Store
 if TYPE_CHECKING:
     from ..pipeline import Pipeline
 
-CANCEL_GRACE_S = 1.5  # a worker that stops by itself keeps its models loaded
+CANCEL_GRACE_S = 1.25  # a worker that stops by itself keeps its models loaded
 HANG_S = 900.0  # room for compiling on a GPU
 CPU_HANG_S = 7200.0  # one denoising step on a CPU takes many minutes
-KEPT = 16  # previews and notices for each job, and timings for each worker
-TEXT_CHARACTERS = 1000  # of an error or a notice, so that a job always fits in one message
+KEPT = 10  # previews and notices for each job, and timings for each worker
+TEXT_CHARACTERS = 600  # of an error or a notice, so that a job always fits in one message
 DISK_FULL = "The backend's disk is full. This job waits, and loses nothing: free some space or delete some jobs."
 
 log = logging.getLogger(__name__)

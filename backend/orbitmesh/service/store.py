@@ -94,7 +94,7 @@ class Store:
         try:
             self.folder(job_id).adopt(source, blob)
             self._database.execute("INSERT INTO jobs VALUES (?, ?, ?)", (job.number, job_id, codec.to_json(job)))
-        except BaseException:
+        except Exception:  # not an interrupt, which may come just after the row is written
             self.folder(job_id).remove()
             raise
         self.jobs[job_id] = job

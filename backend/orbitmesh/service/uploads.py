@@ -1,7 +1,6 @@
 """Uploads on their way in. They belong to no job yet, so a restart drops them and the client sends them again."""
 
 import hashlib
-import shutil
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from orbitmesh_protocol.messages import Blob, Put, Refused
 
 ABANDONED_S = 600.0
+SUFFIX = ".orbitmesh-upload"  # --data-dir may name a folder whose "uploads" holds somebody's own files
 
 
 @dataclass
@@ -24,7 +24,8 @@ class Uploads:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._open: dict[str, _Upload] = {}
-        shutil.rmtree(root, ignore_errors=True)
+        for stale in root.glob(f"*{SUFFIX}"):
+            stale.unlink()
 
     def __len__(self) -> int:
         return len(self._open)
@@ -47,7 +48,7 @@ class Uploads:
         new = piece.data[upload.received - piece.offset :]
         self._root.mkdir(mode=0o700, exist_ok=True)
         try:
-            with (self._root / piece.job_id).open("ab") as file:
+            with self._file(piece.job_id).open("ab") as file:
                 file.write(new)
         except OSError:
             self.drop(piece.job_id)
@@ -65,13 +66,16 @@ class Uploads:
         upload = self._open.get(job_id)
         if not upload or upload.blob != blob or upload.received < blob.size:
             raise Refused("upload_missing", "The job's file has not been uploaded in full yet.")
-        return self._root / job_id
+        return self._file(job_id)
 
     def drop(self, job_id: str) -> None:
         self._open.pop(job_id, None)
-        (self._root / job_id).unlink(missing_ok=True)
+        self._file(job_id).unlink(missing_ok=True)
 
     def drop_abandoned(self) -> None:
         for job_id, upload in list(self._open.items()):
             if time.monotonic() - upload.touched > ABANDONED_S:
                 self.drop(job_id)
+
+    def _file(self, job_id: str) -> Path:
+        return self._root / f"{job_id}{SUFFIX}"

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
+from ..failures import describe
 from .orders import Failed, Found, Order, Ready, Signal
 
 if TYPE_CHECKING:
@@ -72,16 +73,7 @@ def _identify(pipeline: "Pipeline") -> Found:
 def _failure(error: Exception) -> Failed:
     if isinstance(error, OrbitmeshError):
         return Failed(str(error))
-    trace = "".join(traceback.format_exception(error))
-    if isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error):
-        return Failed(
-            "The backend ran out of memory. Close other programs that use its GPU, or choose a lower quality, "
-            "view size or texture size.",
-            trace,
-        )
-    return Failed(
-        f"The backend hit an unexpected error ({type(error).__name__}: {error}). Its log has the details.", trace
-    )
+    return Failed(f"The backend failed. {describe(error)}", "".join(traceback.format_exception(error)))
 
 
 class _Foreman:
