@@ -22,4 +22,10 @@ def explain(error: Exception) -> str | None:
 
 def describe(error: Exception) -> str:
     """One line for any failure, where the work must go on."""
-    return explain(error) or f"Unexpected {type(error).__name__}: {' '.join(str(error).split())}"
+    message = explain(error) or f"Unexpected {type(error).__name__}: {' '.join(str(error).split())}."
+    return " ".join([message, *notes(error)])
+
+
+def notes(error: BaseException) -> list[str]:
+    """Sentences added on the way up, which say what was saved from the failure."""
+    return getattr(error, "__notes__", [])

@@ -11,7 +11,7 @@ from typing import Protocol
 from orbitmesh_protocol.errors import OrbitmeshError
 
 from ..events import Event, Notice, Report
-from ..failures import describe
+from ..failures import describe, notes
 from .workers import Task, Worker, WorkerLostError
 
 ATTEMPTS = 3  # a picture that takes its worker down this often is the cause
@@ -92,6 +92,8 @@ class Dispatcher:
                 self._outcomes.put((task, None))
             except Exception as error:
                 if self._over.is_set():
+                    for note in notes(error):
+                        self._listener(Notice(note), task.label)
                     return
                 if not isinstance(error, WorkerLostError):
                     self._outcomes.put((task, describe(error)))

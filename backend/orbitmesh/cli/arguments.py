@@ -70,6 +70,7 @@ def build_parser() -> argparse.ArgumentParser:
     doctor.add_argument("--picture", type=Path, metavar="FILE", help="with --full: use this instead of the example")
     doctor.add_argument("-o", "--output", type=Path, metavar="DIR", help="with --full: keep the views and mesh here")
     doctor.add_argument("--quality", choices=QUALITIES, help=f"with --full (default: {MeshOptions.quality})")
+    doctor.add_argument("--size", type=int, metavar="PX", help=f"with --full (default: {ViewOptions.size})")
     _add_machine(doctor)
     return parser
 
@@ -122,7 +123,11 @@ def _add_running(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group.add_argument("--quality", choices=QUALITIES, default=MeshOptions.quality, help="default: %(default)s")
     group.add_argument("--seed", type=int, default=ViewOptions.seed, metavar="N", help="default: %(default)s")
     _add_machine(group)
-    group.add_argument("--backend", metavar="orbitmesh://TOKEN@HOST:PORT", help="run the job on a server")
+    group.add_argument(
+        "--backend",
+        metavar="ADDRESS",
+        help="run on a server: orbitmesh://TOKEN@HOST:PORT, @FILE that holds it, or local",
+    )
     return group
 
 

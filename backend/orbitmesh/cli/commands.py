@@ -69,7 +69,7 @@ def reconstruct(args: Namespace) -> int:
 
 def doctor(args: Namespace) -> int:
     if not args.full:
-        settings.refuse(args, ("picture", "output", "quality"), "without --full")
+        settings.refuse(args, ("picture", "output", "quality", "size"), "without --full")
     model = ViewOptions.model if args.checkpoint is None else settings.checkpoint_model(args.checkpoint)
 
     from ..doctor import examine
@@ -83,7 +83,8 @@ def _run_example(args: Namespace, model: str) -> int:
     from ..selfcheck import example_picture, judge_mesh, judge_views
 
     quality = args.quality or MeshOptions.quality
-    view_options = ViewOptions(model=model, steps=default_steps(quality))
+    size = ViewOptions.size if args.size is None else args.size
+    view_options = ViewOptions(model=model, steps=default_steps(quality), size=size)
     mesh_options = MeshOptions(quality=quality, origin="orbit")
     if args.output is not None:
         check_output(args.output / "prop.glb")
@@ -131,6 +132,7 @@ def _run_job(
             mesh_options=mesh_options,
             report=report,
             save=save,
+            name=args.output.name,
         )
         return
     pipeline = settings.pipeline_factory(args)(args.device)

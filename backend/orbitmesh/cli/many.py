@@ -9,7 +9,8 @@ from ..batch.batch import Batch
 from ..batch.local import local_workers
 from ..batch.recipe import Recipe
 from ..batch.workers import Save, Task, Worker
-from ..events import Report
+from ..events import Report, ignore
+from ..service.attend import Attendant
 from . import remote, settings
 from .progress import Display
 
@@ -33,12 +34,20 @@ def generate_many(args: Namespace, recipe: Recipe) -> int:
 def _workers(args: Namespace, recipe: Recipe) -> AbstractContextManager[Sequence[Worker]]:
     if args.backend is not None:
         # One job more than the server can run keeps it busy while a result travels.
-        return nullcontext([_ServerWorker(args.backend, recipe)] * (remote.count_workers(args.backend) + 1))
+        return nullcontext([_ServerWorker(args.backend, recipe)] * (_server_devices(args.backend) + 1))
     if args.ray is not None:
         from ..batch.cluster import cluster_workers
 
         return cluster_workers(args.ray, recipe, settings.pipeline_factory(args))
     return nullcontext(local_workers(args.device, recipe, settings.pipeline_factory(args)))
+
+
+def _server_devices(address: str) -> int:
+    """Also refuses an unreachable server once, not once a picture."""
+    with remote._client(address) as client:
+        Attendant(client, ignore)
+        assert client.server is not None
+        return len(client.server.devices)
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,7 @@ class _ServerWorker:
             mesh_options=self.recipe.mesh_options,
             report=report,
             save=lambda _, props: save(props),
+            name=task.picture.name,
         )
 
     def stop(self) -> None:

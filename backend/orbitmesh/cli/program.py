@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from ..batch.recipe import MakePipeline
-from ..failures import explain
+from ..failures import explain, notes
 from .arguments import build_parser
 
 INTERRUPTED = 130  # the shell's convention for Ctrl+C
@@ -40,4 +40,4 @@ def main(argv: Sequence[str] | None = None, make_pipeline: MakePipeline | None =
 
 
 def _say(message: str, error: BaseException) -> None:
-    print("orbitmesh:", message, *getattr(error, "__notes__", ()), file=sys.stderr)
+    print("orbitmesh:", message, *notes(error), file=sys.stderr)

@@ -12,6 +12,7 @@ from rich.progress import Progress as Bars
 from ..events import Event, Notice, Progress
 
 LABELS = {
+    "queue": "Waiting in the queue",
     "download": "Downloading weights",
     "load": "Loading models",
     "cutout": "Cutting out",

@@ -1,0 +1,137 @@
+"""A pipeline that needs no torch and takes no time: a picture of one colour becomes an octahedron of that colour."""
+
+import io
+import json
+import os
+import time
+from functools import partial
+from itertools import product
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+from PIL import Image
+
+from orbitmesh.events import Notice, Progress, ignore
+from orbitmesh.inputs.picture import decode_picture
+from orbitmesh.viewset import ViewSet
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.orbit import Orbit
+from orbitmesh_protocol.prop import Prop
+
+COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200), "grey": (90, 90, 90)}
+
+
+def square(colour):
+    rgba = np.zeros((64, 64, 4), np.uint8)
+    rgba[16:48, 16:48] = (*COLOURS[colour], 255)
+    return rgba
+
+
+def write_picture(path, colour):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = Image.fromarray(square(colour))
+    (image.convert("RGB") if path.suffix.lower() == ".jpg" else image).save(path)
+
+
+def square_views(colour, orbit=None):
+    return ViewSet(np.stack([square(colour)] * 21), (orbit or Orbit.named()).camera_to_world())
+
+
+def colour_of(rgb):
+    return min(COLOURS, key=lambda name: np.abs(np.subtract(COLOURS[name], rgb[:3], dtype=int)).sum())
+
+
+def mesh_colour(path):
+    import trimesh
+
+    texture = trimesh.load(path, force="mesh").visual.material.baseColorTexture
+    return colour_of(texture.convert("RGB").getpixel((0, 0)))
+
+
+def mesh_colours(folder):
+    return {path.name: mesh_colour(path) for path in Path(folder).glob("*.glb")}
+
+
+def octahedron(colour):
+    vertices = np.concatenate([np.eye(3), -np.eye(3)]).astype(np.float32) / 2
+    faces = [(x, y + 1, z + 2)[:: -1 if (x + y + z) % 2 else 1] for x, y, z in product((0, 3), repeat=3)]
+    file = io.BytesIO()
+    Image.new("RGB", (4, 4), COLOURS[colour]).save(file, "PNG")
+    uvs = np.tile(np.float32([[0.1, 0.1], [0.9, 0.1], [0.5, 0.9]]), (8, 1, 1))
+    return Prop(vertices, np.int32(faces), uvs, file.getvalue())
+
+
+class Journal:
+    """The calls that pipelines in any process received."""
+
+    def __init__(self, path):
+        self.path = path
+        path.touch()
+
+    def factory(self, **faults):
+        """`faults` maps a colour to what its mesh stage does instead, or "prepare" to "refuse"."""
+        return partial(ColourPipeline, self, faults)
+
+    def add(self, call, **details):
+        with self.path.open("a") as file:
+            file.write(json.dumps({"call": call, "pid": os.getpid(), **details}) + "\n")
+
+    def calls(self, call, **wanted):
+        entries = (json.loads(line) for line in self.path.read_text().splitlines(keepends=True) if line[-1] == "\n")
+        return [entry for entry in entries if entry["call"] == call and wanted.items() <= entry.items()]
+
+    def wait_for(self, call, count=1, **wanted):
+        deadline = time.monotonic() + 240
+        while len(found := self.calls(call, **wanted)) < count:
+            assert time.monotonic() < deadline, f"no {call} call came"
+            time.sleep(0.05)
+        return found[count - 1]
+
+
+class ColourPipeline:
+    device = SimpleNamespace(type="cpu")
+
+    def __init__(self, journal, faults, device):
+        self.journal, self.faults = journal, faults
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        journal.add("load", device=device, visible=visible, parent=os.getppid(), folder=str(Path.cwd()))
+
+    def warm(self):
+        pass
+
+    def prepare(self, view_options, mesh_options, report=ignore):
+        if "prepare" in self.faults:
+            raise OrbitmeshError("The weights are missing.")
+
+    def views(self, picture, orbit, options, report=ignore):
+        colour = colour_of(decode_picture(picture)[32, 32])
+        self.journal.add("views", colour=colour, options=vars(options), elevations=orbit.elevations_deg)
+        for step in range(options.steps + 1):
+            report(Progress("views", step, options.steps))
+        return square_views(colour, orbit)
+
+    def props(self, views, options, report=ignore):
+        colour = colour_of(views.rgba[-1, 32, 32])
+        first = not self.journal.calls("props", colour=colour)
+        self.journal.add("props", colour=colour, options=vars(options), poses=views.camera_to_world.round(4).tolist())
+        fault = self.faults.get(colour)
+        while fault == "hang" or (fault == "hang once" and first):
+            report(Progress("fine", 1, 2))
+            time.sleep(0.05)
+        if fault == "die":
+            os._exit(1)
+        if fault == "bug":
+            raise KeyError("vertex")
+        if fault == "out of memory":
+            import torch
+
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.\nSee the documentation.")
+        report(Notice(f"The prop is [{colour}]."))
+        report(Progress("fine", 2, 2))
+        return [octahedron(colour)] * (options.lods + 1)
+
+
+def served(device):
+    """For a server's workers, which log in the file that JOURNAL names. Grey hangs."""
+    return ColourPipeline(Journal(Path(os.environ["JOURNAL"])), {"grey": "hang"}, device)
