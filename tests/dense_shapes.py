@@ -58,3 +58,24 @@ def rainbow(points, normals):
 
 def surface(vertices, faces, albedo=rainbow):
     return Surface(torch.as_tensor(vertices, dtype=torch.float32), torch.as_tensor(faces), albedo)
+
+
+def bumpy(points):
+    """A ball with bumps that 500 triangles cannot hold."""
+    return ball(points, 0.42) + 0.012 * np.sin(30 * points).prod(-1)
+
+
+def bumpy_normals(points):
+    slopes = [bumpy(points + 1e-4 * step) - bumpy(points - 1e-4 * step) for step in np.eye(3)]
+    return trimesh.unitize(np.stack(slopes, -1))
+
+
+def sound_mesh(prop):
+    """The prop as an importer that welds by position sees it, having checked that it is a clean solid."""
+    mesh = trimesh.Trimesh(prop.vertices, prop.faces, process=True)
+    part = trimesh.graph.connected_component_labels(mesh.face_adjacency, len(mesh.faces))
+    assert len(mesh.vertices) == len(prop.vertices) == len(np.unique(prop.faces))
+    assert mesh.is_watertight and mesh.is_winding_consistent
+    assert (np.bincount(part, np.linalg.det(mesh.triangles - mesh.centroid)) > 0).all()
+    assert (mesh.area_faces > 1e-10 * mesh.extents.max() ** 2).all()
+    return mesh

@@ -37,6 +37,9 @@ def build_props(surface: Surface, options: MeshOptions, report: Report = ignore)
     def tick(level: int, step: float) -> None:
         report(Progress("asset", level * _STEPS + int(step), (options.lods + 1) * _STEPS))
 
+    def tick_baking(level: int, share: float) -> None:
+        tick(level, 8 + 11 * share)
+
     tick(0, 0)
     _check(surface)
     vertices, faces = drop_floaters(surface.vertices, surface.faces)
@@ -57,7 +60,7 @@ def build_props(surface: Surface, options: MeshOptions, report: Report = ignore)
         size = max(options.texture_size >> level // 2, min(options.texture_size, _MIN_LOD_TEXTURE_PX))
         tick(level, 5)
         uvs = unwrap(vertices, faces, size)
-        textures = bake(vertices, faces, uvs, size, projector, albedo, lambda done, at=level: tick(at, 8 + 11 * done))
+        textures = bake(vertices, faces, uvs, size, projector, albedo, partial(tick_baking, level))
         points = (vertices * side + centre).cpu().numpy()
         if level == 0:
             place = _placement(points, options)

@@ -12,7 +12,7 @@ from torch import Tensor
 from .decimate import MIN_HEIGHT
 from .geometry import compact, dot, face_normals, ring_means, rows
 
-FLOATER_AREA = 0.0025  # of the largest part's: about a twentieth of its size
+_FLOATER_AREA = 0.0025  # of the largest part's: about a twentieth of its size
 _BURIED_PROBES = 8
 
 
@@ -33,7 +33,7 @@ def drop_floaters(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
     vertices, faces = compact(vertices, faces)
     part = label_parts(faces)
     area = _sum_by_part(face_normals(vertices, faces).norm(dim=1), part)
-    return compact(vertices, faces[rows(area >= FLOATER_AREA * area.max(), part)])
+    return compact(vertices, faces[rows(area >= _FLOATER_AREA * area.max(), part)])
 
 
 def drop_buried(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:

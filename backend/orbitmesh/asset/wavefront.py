@@ -21,7 +21,8 @@ def encode_obj(prop: Prop, name: str) -> tuple[bytes, dict[str, bytes]]:
     material += f"map_Kd {albedo_name}\n"
     if prop.normal_map:
         beside[f"{stem}_normal.png"] = prop.normal_map
-        material += f"map_Bump -bm 1 {stem}_normal.png\n"  # the spelling that Blender reads as a normal map
+        # Not map_Bump: Blender would load that as sRGB, which tilts every normal by almost 40 degrees.
+        material += f"norm {stem}_normal.png\n"
     beside[f"{stem}.mtl"] = material.encode()
 
     frames = shading_frames(prop.vertices, prop.faces, prop.uvs)

@@ -1,0 +1,91 @@
+import io
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+from PIL import Image
+from scipy import ndimage
+
+from blender_envs import UnavailableError, blender_python
+from dense_shapes import ball, bumpy_normals, grid, march, rainbow, surface
+from orbitmesh.asset.build import build_preview, build_props
+from orbitmesh.asset.export import write_props
+from orbitmesh.colour import to_srgb
+from orbitmesh_protocol.options import MeshOptions
+
+CENTRE, EDGE, CORNER = (1 / 3, 1 / 3, 1 / 3), (0.5, 0.5, 0), (1, 0, 0)
+
+
+def sample(prop, weights):
+    """One point on each triangle, and the colour that bilinear filtering shows there."""
+    texture = np.asarray(Image.open(io.BytesIO(prop.albedo))) / 255
+    u, v = (weights @ prop.uvs).T * len(texture)
+    where = [len(texture) - v - 0.5, u - 0.5]
+    colours = [ndimage.map_coordinates(texture[..., c], where, order=1, mode="grid-wrap") for c in range(3)]
+    return weights @ prop.vertices[prop.faces], np.stack(colours, 1)
+
+
+def colour_error(prop, weights):
+    points, colours = sample(prop, weights)
+    return np.abs(colours - to_srgb(rainbow(torch.from_numpy(points), None).numpy())).max(1)
+
+
+@pytest.mark.parametrize("weights", [CENTRE, EDGE, CORNER])
+def test_colours_are_right_up_to_the_seams(bumpy_surface, weights):
+    (prop,) = build_props(bumpy_surface, MeshOptions(triangles=8000, texture_size=512, origin="orbit"))
+    errors = colour_error(prop, weights)
+    assert errors.mean() < 0.005 and errors.max() < 0.04
+
+
+def test_charts_fill_the_texture_without_overlap(bumpy_props):
+    prop = bumpy_props[0]
+    flat = trimesh.Trimesh(np.pad(prop.uvs.reshape(-1, 2), ((0, 0), (0, 1))), np.arange(prop.faces.size).reshape(-1, 3))
+    above = np.column_stack([np.random.default_rng(0).uniform(size=(20_000, 2)), np.ones(20_000)])
+    covered = flat.ray.intersects_any(above, np.broadcast_to([0, 0, -1.0], above.shape)).mean()
+    assert prop.uvs.min() > 0 and prop.uvs.max() < 1 and flat.area_faces.min() > 0
+    assert covered > 0.5 and covered == pytest.approx(flat.area, abs=0.015)
+
+
+@pytest.mark.parametrize("size", [64, 100])
+def test_gutters_hold_the_surface_colour(bumpy_surface, size):
+    grey = surface(bumpy_surface.vertices, bumpy_surface.faces, lambda points, _: torch.full_like(points, 0.216))
+    (prop,) = build_props(grey, MeshOptions(triangles=500, texture_size=size))
+    np.testing.assert_array_equal(Image.open(io.BytesIO(prop.albedo)), np.full((size, size, 3), 128))
+
+
+def test_each_side_of_a_thin_wall_keeps_its_own_colour():
+    def sides(points, _):
+        return (points.norm(dim=1, keepdim=True) > 0.5).float().expand(-1, 3)
+
+    p = grid(72)
+    dense = surface(*march(np.maximum(np.abs(ball(p, 0.5)) - 0.015, p[..., 2])), sides)
+    (prop,) = build_props(dense, MeshOptions(triangles=500, texture_size=256, origin="orbit"))
+    points, colours = sample(prop, CENTRE)
+    outer = (trimesh.Trimesh(prop.vertices, prop.faces).face_normals * points).sum(1) > 0
+    assert np.abs(colours[:, 0] - outer)[points[:, 2] < -0.05].max() < 0.05
+
+
+def test_a_preview_has_the_colours(bumpy_surface):
+    preview = build_preview(bumpy_surface, MeshOptions(origin="orbit"))
+    assert colour_error(preview, CENTRE).max() < 0.02
+
+
+def test_the_normal_map_is_right_in_cycles(bumpy_props, tmp_path):
+    try:
+        blender = blender_python("newest")
+    except UnavailableError as error:
+        pytest.skip(str(error))
+    files = [tmp_path / "小 屋.glb", tmp_path / "小 屋.obj"]
+    for path in files:
+        write_props(bumpy_props[:1], path)
+    script = Path(__file__).with_name("cycles_normals.py")
+    subprocess.run([blender, script, *files], check=True, timeout=120)
+    for path in files:
+        positions, mapped, plain = np.load(f"{path}.npy")
+        truth = bumpy_normals(positions.astype(float))
+        with_map, without = (np.degrees(np.arccos((truth * n).sum(1).clip(-1, 1))) for n in (mapped, plain))
+        assert len(truth) > 3000 and without.mean() > 6
+        assert with_map.mean() < 2 and np.percentile(with_map, 99) < 5
