@@ -40,6 +40,26 @@ def _angles(name: str, values: Iterable[float]) -> tuple[float, ...]:
     return angles
 
 
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    fields: dict[str, object] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise OrbitmeshError(f'The orbit file gives "{key:.40}" twice. Remove one of them.')
+        fields[key] = value
+    return fields
+
+
+def _numbers(key: str, written: object) -> list[float]:
+    values = written if isinstance(written, list) else [written]
+    for place, value in enumerate(values, 1):
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            raise OrbitmeshError(
+                f'Value {place} of "{key}" in the orbit file is {json.dumps(value):.40}. '
+                "Write a plain number such as 12.5, without quotes."
+            )
+    return values
+
+
 @dataclass(frozen=True, init=False)
 class Orbit:
     """One counter-clockwise turn. The last view is the picture's, and azimuths are kept relative to it."""
@@ -79,14 +99,27 @@ class Orbit:
 
     @classmethod
     def from_json(cls, data: bytes) -> "Orbit":
-        """Reads `{"elevations_deg": [...], "azimuths_deg": [...]}`."""
+        """Reads `{"elevations_deg": [...], "azimuths_deg": [...]}`.
+
+        One elevation stands for all views, and azimuths that are left out are spaced evenly.
+        """
         try:
-            fields = json.loads(data)
-        except ValueError as error:
+            fields = json.loads(data, object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
             raise OrbitmeshError(f"The orbit file is not valid JSON: {error}.") from None
-        if not isinstance(fields, dict) or set(fields) != {"elevations_deg", "azimuths_deg"}:
-            raise OrbitmeshError('An orbit file holds exactly two lists, "elevations_deg" and "azimuths_deg".')
-        return cls(**fields)
+        keys = '"elevations_deg" and, optionally, "azimuths_deg"'
+        if not isinstance(fields, dict):
+            raise OrbitmeshError(f"An orbit file holds an object in braces, with {keys}.")
+        for key in sorted(fields.keys() - {"elevations_deg", "azimuths_deg"}):
+            raise OrbitmeshError(f'The orbit file has an unknown key, "{key:.40}". It takes {keys}.')
+        if "elevations_deg" not in fields:
+            raise OrbitmeshError(f"The orbit file has no elevations. It takes {keys}.")
+        elevations = _numbers("elevations_deg", fields["elevations_deg"])
+        azimuths = _numbers("azimuths_deg", fields.get("azimuths_deg", (360 * _TURNS).tolist()))
+        orbit = cls(elevations * FRAMES if len(elevations) == 1 else elevations, azimuths)
+        if max(azimuths) - min(azimuths) <= 2 * math.pi:
+            raise OrbitmeshError("The orbit's azimuths look like radians. Write all its angles in degrees.")
+        return orbit
 
     def camera_to_world(self) -> np.ndarray:
         return camera_to_world(self.elevations_deg, self.azimuths_deg)

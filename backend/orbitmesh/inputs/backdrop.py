@@ -29,6 +29,7 @@ class Patch:
     columns: np.ndarray
     crisp: bool  # flat inside and sharply bounded, as a gap is; highlights fade out
     clear: bool  # more than a speck, and mostly as flat as the backdrop itself
+    stark: bool  # dark on all sides, unlike a bright spot on a white part
 
 
 def _disc(radius: int) -> np.ndarray:
@@ -55,6 +56,9 @@ def find_backdrop(rgb: np.ndarray) -> Backdrop | None:
     # An object at the border stands well clear of the backdrop. A gradient or a vignette has every value in between.
     if noise > 4 or np.mean((contrast > floor) & (contrast < floor + 12)) > 0.06:
         return None
+    # A closely cropped object may fill most of the border, but seldom its corners.
+    if np.count_nonzero(_contrast(rgb[[0, -1]][:, [0, -1]], colour) < 2 * floor) < 2:
+        return None
     return Backdrop(colour, floor)
 
 
@@ -71,9 +75,11 @@ class Key:
         self.contrast = _contrast(self.rgb, backdrop.colour)
         self.object = self._without_specks((self.contrast > self.floor + self._haze()).view(np.uint8))
         self.blur = self._blur()
-        self.object = self._without_specks(self.object | self._faint_parts())
+        self.object = self._without_specks(self._without_skirt(self.object | self._faint_parts()))
         self.patches = self._find_patches()
-        self.highlights = [patch for patch in self.patches if not patch.crisp]
+        # The best guess from this picture alone. Only on white can a glint have the backdrop's colour.
+        white = backdrop.colour.min() > 230
+        self.highlights = [patch for patch in self.patches if not patch.crisp or (white and not patch.clear)]
 
     def _haze(self) -> np.ndarray:
         """The allowance for haze at each pixel. A clean render has none, and so keeps its faintest parts."""
@@ -102,7 +108,7 @@ class Key:
         return _MAX_BLUR_PX
 
     def _faint_parts(self) -> np.ndarray:
-        """Pixels as faint as haze that belong to the object: haze fades into the backdrop, a white part ends in a step."""
+        """The object's pixels that are as faint as haze. Haze fades into the backdrop; a white part ends in a step."""
         flat = cv2.morphologyEx((self.contrast <= self.floor).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
         slit = self.contrast < 0.08 * cv2.morphologyEx(self.contrast, cv2.MORPH_CLOSE, _disc(self.blur + 3))
         plateau = cv2.erode((cv2.blur(self.contrast, (3, 3)) > self.floor + 3).view(np.uint8), _disc(self.blur + 1))
@@ -110,6 +116,19 @@ class Key:
         levels = cv2.convertScaleAbs(cv2.GaussianBlur(np.minimum(self.contrast, 30), (3, 3), 0.7), alpha=8)
         grown = (cv2.watershed(cv2.merge([levels] * 3), seeds) == _OBJECT).view(np.uint8)
         return cv2.medianBlur(grown, 5) & ~slit
+
+    def _without_skirt(self, mask: np.ndarray) -> np.ndarray:
+        """Around an object that is dark nearly all the way round, a faint fringe is haze and not a white part."""
+        behind = cv2.dilate(self.contrast, _disc(self.blur + 5))
+        rim = mask > cv2.erode(mask, _CROSS)
+        if not rim.any() or np.percentile(behind[rim], 5) < 60:
+            return mask
+        firm = mask & (self.contrast > np.minimum(0.15 * behind, 3 * _HAZE))
+        peeled = mask
+        for _ in range(2 * self.blur):
+            peeled = firm | cv2.erode(peeled, _CROSS)
+        # The outline's own fading pixels are as faint as haze, and come back.
+        return mask & cv2.dilate(peeled, _CROSS)
 
     def _find_patches(self) -> list[Patch]:
         # A white part's faint outline has breaks, so areas behind a narrow opening count as surrounded too.
@@ -128,20 +147,27 @@ class Key:
             around = cv2.dilate(area, _CROSS) > area
             rim = around & (self.object[window] > 0)
             if rim.sum() > 0.75 * around.sum():  # anything less is a mere notch in the outline
-                rows, columns = np.nonzero(area)
-                origin = top + self.box[0].start, left + self.box[1].start
-                contrast = self.contrast[window]
-                clear = len(rows) > 4 * reach**2 and np.median(contrast[rows, columns]) <= self.floor
-                patches.append(
-                    Patch(rows + origin[0], columns + origin[1], self._is_crisp(contrast, area, rim), bool(clear))
-                )
+                patches.append(self._describe(area > 0, rim, window))
         return patches
 
-    def _is_crisp(self, contrast: np.ndarray, area: np.ndarray, rim: np.ndarray) -> bool:
+    def _describe(self, area: np.ndarray, rim: np.ndarray, window: tuple[slice, slice]) -> Patch:
+        contrast = self.contrast[window]
+        rows, columns = np.nonzero(area)
+        level = np.median(contrast[area])
         near, far = (cv2.dilate(contrast, _disc(self.blur + more))[rim] for more in (0, 4))
-        # Only dark surroundings leave haze in a gap.
-        flat = np.median(contrast[area > 0]) <= max(self.floor, 0.06 * np.percentile(near, 25))
-        return bool(flat and area.sum() > 3 and np.median(near / far) > 0.7)
+        flat = level <= max(self.floor, 0.06 * np.percentile(near, 25))  # only dark surroundings leave haze in a gap
+        crisp = flat and len(rows) > 3 and np.median(near / far) > 0.7
+        clear = level <= self.floor and len(rows) > (max(self.shape) / 100) ** 2
+        stark = len(rows) > 8 and np.percentile(far, 25) > 10 * max(level, 2 * self.floor)
+        top, left = (outer.start + inner.start for outer, inner in zip(self.box, window, strict=True))
+        return Patch(rows + top, columns + left, bool(crisp), bool(clear), bool(stark))
+
+    def faded_share(self) -> float:
+        """How much of the outline is no edge at all: a soft shadow, or a part in the backdrop's own colour."""
+        mask = self.mask(self.highlights)[self.box]
+        rim = mask > cv2.erode(mask, _CROSS)
+        faded = cv2.dilate(self.contrast, _disc(self.blur + 2))[rim] < self.floor + 2 * _HAZE
+        return float(faded.sum() / max(faded.size, 1))
 
     def mask(self, solid: list[Patch]) -> np.ndarray:
         """uint8 [height, width]: 1 on the object, its fading edge and the `solid` patches."""

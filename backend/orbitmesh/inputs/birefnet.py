@@ -11,13 +11,9 @@ from ..events import Notice, Report
 MODEL = "birefnet-general"
 
 
-def segment(rgb: np.ndarray, report: Report) -> np.ndarray:
-    """The main object's alpha, uint8 [height, width]. The model is not kept: its session holds gigabytes."""
-    report(
-        Notice(
-            "The picture has no transparency or plain backdrop: cutting it out with BiRefNet (a 1 GB download, once)."
-        )
-    )
+def segment(rgb: np.ndarray, reason: str, report: Report) -> np.ndarray:
+    """The main object's alpha, uint8 [height, width]. The model is not kept, since its session holds gigabytes."""
+    report(Notice(f"{reason}: cutting it out with BiRefNet, which is downloaded on first use (about 1 GB)."))
     try:
         import rembg
 
@@ -25,8 +21,8 @@ def segment(rgb: np.ndarray, report: Report) -> np.ndarray:
     # The downloader and onnxruntime share no error class, and rembg exits when onnxruntime is missing.
     except (Exception, SystemExit) as error:
         raise OrbitmeshError(
-            f"The picture has no transparency or plain backdrop, and the model that cuts out such pictures ({MODEL}) "
-            f"could not be downloaded or loaded ({type(error).__name__}). "
-            "Check the connection to github.com, or remove the background yourself and save the picture as a PNG."
+            f"{reason}, and the model that cuts out such pictures ({MODEL}) could not be downloaded or loaded "
+            f"({type(error).__name__}). Check the connection to github.com, or remove the background yourself "
+            "and save the picture as a PNG."
         ) from error
     return np.array(session.predict(Image.fromarray(rgb))[0])

@@ -1,26 +1,39 @@
 """The elevation of a static orbit, from its frames alone.
 
 Two cameras and a point of the object lie in one plane. Each candidate elevation places the cameras, and is scored by
-how far two kinds of evidence stray from their planes: points tracked between neighbouring frames, and the planes that
-graze the silhouettes. Tracks decide for round objects, whose silhouettes fit any elevation; silhouettes for plain ones.
+how far two kinds of evidence stray from their planes: features matched between neighbouring frames, and the planes that
+graze the silhouettes. Features decide for round objects, whose silhouettes fit any elevation, and silhouettes
+for plain ones.
 """
+
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from orbitmesh_protocol.options import ELEVATION_DEG
-from orbitmesh_protocol.orbit import FOV_DEG, camera_to_world
+from orbitmesh_protocol.options import ELEVATION_DEG, check_number
+from orbitmesh_protocol.orbit import FOV_DEG, FRAMES, camera_to_world
 
 from .picture import on_white, shrink
 
 _SIZE = 288
-_MAX_VIEWS = 42
-_TRACK_PX, _OUTLINE_PX = 0.3, 1.0  # typical errors in SV3D's frames at that size
+_MATCH_PX, _OUTLINE_PX = 0.4, 1.0  # typical errors in SV3D's frames at that size
+_CLOCKWISE_MARGIN = 0.5  # SV3D turns counter-clockwise, so the other way must fit clearly better
+# The outlines' mean error as a share of the frame: under 0.005 in SV3D's static orbits, over 0.017 in others.
+_MAX_MISFIT = 0.012
 
 
-def static_cameras(elevation_deg: float, count: int) -> np.ndarray:
+@dataclass(frozen=True)
+class StaticFit:
+    elevation_deg: float
+    clockwise: bool
+    is_static: bool  # whether the outlines agree with any such orbit
+
+
+def static_cameras(elevation_deg: float, count: int, clockwise: bool = False) -> np.ndarray:
     """`count` evenly spaced poses that end at azimuth 0."""
-    return camera_to_world([elevation_deg] * count, 360 * np.arange(1, count + 1) / count)
+    check_number("elevation", elevation_deg, ELEVATION_DEG, whole=False)
+    return camera_to_world([elevation_deg] * count, (-360 if clockwise else 360) * np.arange(1, count + 1) / count)
 
 
 def _rays(pixels: np.ndarray, size: int, fov_deg: float) -> np.ndarray:
@@ -38,28 +51,22 @@ def _plane_angles(rays: tuple[np.ndarray, np.ndarray], elevation_deg: float, tur
     return [np.arctan2(p[..., 0], p[..., 1]) for p in projected]
 
 
-def _tracks(rgba: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:
-    """Pixels [n, 2] in one frame and `stride` frames on, for corners that can be followed there and back."""
-    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    flow.setFinestScale(1)
-    starts, ends = [np.empty((0, 2))], [np.empty((0, 2))]
-    for view in range(0, len(rgba), stride):
-        pair = [shrink(rgba[index % len(rgba)], _SIZE) for index in (view, view + stride)]
-        first, second = (cv2.cvtColor(on_white(frame), cv2.COLOR_RGB2GRAY) for frame in pair)
-        # An outline slides over the surface as the camera moves, so it cannot be tracked.
-        inside = cv2.erode(pair[0][..., 3] // 128, np.ones((7, 7), np.uint8))
-        start = cv2.goodFeaturesToTrack(first, 150, 0.005, 4, mask=inside)
-        if start is None or min(first.shape) < 32:
-            continue
-        x, y = start[:, 0].astype(int).T
-        guess = start + flow.calc(first, second, None)[y, x, None]
-        options = {"winSize": (9, 9), "maxLevel": 0, "flags": cv2.OPTFLOW_USE_INITIAL_FLOW}
-        end, found, _ = cv2.calcOpticalFlowPyrLK(first, second, start, guess, **options)
-        back, returned, _ = cv2.calcOpticalFlowPyrLK(second, first, end, start.copy(), **options)
-        good = (found & returned)[:, 0].astype(bool) & (np.linalg.norm(back - start, axis=2)[:, 0] < 0.5)
-        starts.append(start[good, 0])
-        ends.append(end[good, 0])
-    return np.concatenate(starts), np.concatenate(ends)
+def _matches(rgba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pixels [n, 2] of the same features in one frame and the next. Optical flow would lock onto a round outline."""
+    sift = cv2.SIFT.create(400, contrastThreshold=0.01, enable_precise_upscale=True)
+    features = []
+    for frame in (shrink(frame, _SIZE) for frame in rgba):
+        # An outline slides over the surface as the camera moves, so it cannot be followed.
+        inside = cv2.erode(frame[..., 3] // 128, np.ones((5, 5), np.uint8))
+        features.append(sift.detectAndCompute(cv2.cvtColor(on_white(frame), cv2.COLOR_RGB2GRAY), inside))
+    pairs = []
+    for (starts, first), (ends, second) in zip(features, features[1:] + features[:1], strict=True):
+        if min(len(starts), len(ends)) > 1:
+            nearest = cv2.BFMatcher().knnMatch(first, second, k=2)
+            sure = (best for best, other in nearest if best.distance < 0.7 * other.distance)
+            pairs += [(starts[match.queryIdx].pt, ends[match.trainIdx].pt) for match in sure]
+    start, end = np.reshape(pairs, (-1, 2, 2)).swapaxes(0, 1)
+    return start, end
 
 
 def _outline(alpha: np.ndarray) -> np.ndarray:
@@ -70,23 +77,39 @@ def _outline(alpha: np.ndarray) -> np.ndarray:
     return corners[(corners @ [np.cos(angles), np.sin(angles)]).argmax(0)]
 
 
-def estimate_elevation(rgba: np.ndarray, fov_deg: float = FOV_DEG) -> float:
-    """Degrees above the horizon of one evenly spaced, counter-clockwise turn of matted frames."""
-    count, size = len(rgba), min(rgba.shape[1], _SIZE)
-    stride = max(round(count / 21), 1)
-    start, end = (_rays(pixels, size, fov_deg) for pixels in _tracks(rgba, stride))
+def fit_static_orbit(rgba: np.ndarray, fov_deg: float = FOV_DEG) -> StaticFit:
+    """The evenly spaced, level turn that best explains matted frames [views, size, size, 4]."""
+    count, stride = len(rgba), max(round(len(rgba) / FRAMES), 1)
+    matches = _matches(rgba[::stride])
+    start, end = (_rays(pixels, min(rgba.shape[1], _SIZE), fov_deg) for pixels in matches)
     outlines = _rays(np.stack([_outline(frame[..., 3]) for frame in rgba]), rgba.shape[1], fov_deg)
-    focal = _SIZE / 2 / np.tan(np.radians(fov_deg / 2))
-    gaps = sorted({max(round(count * turn / 21), 1) for turn in (2, 4, 6)})
+    focal = min(rgba.shape[1], _SIZE) / 2 / np.tan(np.radians(fov_deg / 2))
+    gaps = sorted({max(round(count * views / FRAMES), 1) for views in (2, 4, 6)})
 
-    def cost(elevation_deg: float) -> float:
-        tracked = np.subtract(*_plane_angles((start, end), elevation_deg, 360 * stride / count))
-        grazing = []
+    def grazing_px(elevation_deg: float, step_deg: float) -> np.ndarray:
+        errors = []
         for gap in gaps:
-            here, there = _plane_angles((outlines, np.roll(outlines, -gap, 0)), elevation_deg, 360 * gap / count)
-            grazing += [here.max(1) - there.max(1), here.min(1) - there.min(1)]
-        errors = (tracked * focal / _TRACK_PX, np.concatenate(grazing) * focal / _OUTLINE_PX)
-        return sum(float(np.log1p(error**2).mean()) for error in errors if error.size)
+            here, there = _plane_angles((outlines, np.roll(outlines, -gap, 0)), elevation_deg, gap * step_deg)
+            errors += [here.max(1) - there.max(1), here.min(1) - there.min(1)]
+        return np.concatenate(errors) * focal
 
-    best = min(np.arange(ELEVATION_DEG[0], ELEVATION_DEG[1] + 1, 2.0), key=cost)
-    return round(float(min((best + np.arange(-20, 21) / 10).clip(*ELEVATION_DEG), key=cost)), 1)
+    def cost(elevation_deg: float, step_deg: float) -> float:
+        matched_px = np.subtract(*_plane_angles((start, end), elevation_deg, stride * step_deg)) * focal
+        # A handful of matches is mostly chance, so they count in full only when there are many.
+        matched = np.log1p((matched_px / _MATCH_PX) ** 2).sum() / (len(matched_px) + 100)
+        return float(matched + np.log1p((grazing_px(elevation_deg, step_deg) / _OUTLINE_PX) ** 2).mean())
+
+    def search(step_deg: float) -> tuple[float, float]:
+        _, rough = min((cost(e, step_deg), e) for e in range(ELEVATION_DEG[0], ELEVATION_DEG[1] + 1, 2))
+        return min((cost(e, step_deg), e) for e in (rough + np.arange(-20, 21) / 10).clip(*ELEVATION_DEG))
+
+    forward, backward = search(360 / count), search(-360 / count)
+    clockwise = backward[0] < forward[0] - _CLOCKWISE_MARGIN
+    elevation_deg = round(float((backward if clockwise else forward)[1]), 1)
+    misfit = np.abs(grazing_px(elevation_deg, (-360 if clockwise else 360) / count)).mean() / min(rgba.shape[1], _SIZE)
+    return StaticFit(elevation_deg, clockwise, bool(misfit < _MAX_MISFIT))
+
+
+def estimate_elevation(rgba: np.ndarray, fov_deg: float = FOV_DEG) -> float:
+    """Degrees above the horizon of a static orbit's matted frames."""
+    return fit_static_orbit(rgba, fov_deg).elevation_deg

@@ -105,7 +105,7 @@ def read_clip(path: Path) -> np.ndarray:
 
 
 def _original_order(frames: list[np.ndarray], durations: np.ndarray) -> np.ndarray:
-    """Undoes what writers do to SV3D's 21 frames: GIF and WebP merge equal ones, and a fixed frame rate repeats them."""
+    """Undoes what writers do to SV3D's 21 frames: GIF and WebP merge equal ones, and videos repeat them."""
     stored = np.arange(len(frames))
     if 1 < len(frames) < FRAMES and durations.min() > 0:
         repeats = np.rint(durations * FRAMES / durations.sum()).astype(int)

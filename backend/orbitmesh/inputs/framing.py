@@ -9,7 +9,7 @@ from PIL import Image
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import DISTANCE, FOV_DEG
 
-from ..events import Progress, Report, ignore
+from ..events import Notice, Report, ignore
 from .backdrop import Key, find_backdrop, with_alpha
 from .birefnet import segment
 from .picture import has_cutout, shrink
@@ -18,6 +18,8 @@ MAX_RATIO = 0.85  # SV3D's published inputs span 0.69 to 0.88 of the frame
 MIN_OBJECT_PX = 8
 
 _WORKING_PX = 1024
+_MAX_FADED = 0.1
+_INVISIBLE = 4
 _FAINT = 16  # alpha up to this is dust unless it borders the object
 
 
@@ -26,7 +28,6 @@ def frame_picture(rgba: np.ndarray, size: int, report: Report = ignore, ratio: f
 
     By default the ratio is chosen so that the object stays in view from every side.
     """
-    report(Progress("cutout", 0, 1))
     if rgba[..., 3].max() <= _FAINT:
         raise OrbitmeshError("The picture is fully transparent. Make the object's layer visible and save it again.")
     cutout = _isolate(rgba if has_cutout(rgba) else _cut_out(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), report))
@@ -37,7 +38,6 @@ def frame_picture(rgba: np.ndarray, size: int, report: Report = ignore, ratio: f
     square.paste(Image.fromarray(cutout), (side // 2 - width // 2, side // 2 - height // 2))
     framed = np.array(square.resize((size, size), Image.Resampling.LANCZOS))
     framed[framed[..., 3] == 0] = 0
-    report(Progress("cutout", 1, 1))
     return framed
 
 
@@ -45,15 +45,24 @@ def _cut_out(rgb: np.ndarray, report: Report) -> np.ndarray:
     small = shrink(rgb, _WORKING_PX)
     backdrop = find_backdrop(small)
     if backdrop is None:
-        rgb = shrink(rgb, 2 * _WORKING_PX)
-        return with_alpha(rgb, segment(rgb, report).astype(np.float32) / 255)
+        return _segmented(rgb, "The picture has neither transparency nor a plain backdrop", report)
     key = Key(small, backdrop)
     if small is not rgb and key.object.any():
         # A small object in a large photograph is keyed again from its own pixels, so that it keeps its detail.
         x, y, width, height = cv2.boundingRect(key.mask([]))
         box = np.array([y - 8, y + height + 8, x - 8, x + width + 8]).clip(0) * max(rgb.shape) // _WORKING_PX
         key = Key(shrink(rgb[box[0] : box[1], box[2] : box[3]], _WORKING_PX), backdrop)
+    if key.faded_share() > _MAX_FADED:
+        try:
+            return _segmented(rgb, "The object casts a shadow or fades into its backdrop", report)
+        except OrbitmeshError as error:
+            report(Notice(f"{error} Going by colour alone, which keeps shadows: check the cut-out."))
     return key.rgba(key.highlights)
+
+
+def _segmented(rgb: np.ndarray, reason: str, report: Report) -> np.ndarray:
+    rgb = shrink(rgb, 2 * _WORKING_PX)
+    return with_alpha(rgb, segment(rgb, reason, report).astype(np.float32) / 255)
 
 
 def _isolate(rgba: np.ndarray) -> np.ndarray:
@@ -81,7 +90,7 @@ def _without_dust(alpha: np.ndarray) -> np.ndarray:
     areas = stats[:, cv2.CC_STAT_AREA] * (np.arange(count) > 0)
     solid = np.bincount(labels[alpha > 127], minlength=count)
     keep = (areas > 2e-4 * areas.max()) & (solid > 0)
-    return alpha * cv2.dilate(keep.view(np.uint8)[labels], np.ones((5, 5), np.uint8))
+    return alpha * (alpha > _INVISIBLE) * cv2.dilate(keep.view(np.uint8)[labels], np.ones((5, 5), np.uint8))
 
 
 def _safe_ratio(alpha: np.ndarray) -> float:

@@ -7,13 +7,14 @@ import numpy as np
 
 from orbitmesh_protocol.orbit import FOV_DEG
 
-from ..events import Progress, Report, ignore
+from ..events import Notice, Report, ignore
 from .backdrop import Key, Patch, find_backdrop
 from .picture import has_cutout
 
 _RAYS, _STEPS = 12, 96
-_GLINT_DEPTH = 0.06
-_PAINT_DEPTH = 0.15  # a crisp patch with this much hull behind it is paint, since gaps so deep are rare
+# The hull's thickness behind a patch that makes it solid. Real gaps in SV3D's published orbits measure up to 0.02.
+_GLINT_DEPTH = 0.05
+_PAINT_DEPTH = 0.12  # for a patch that looks just like a gap
 
 
 def matte_orbit(
@@ -26,7 +27,6 @@ def matte_orbit(
     """
     rgba = np.full((*frames.shape[:3], 4), 255, np.uint8)
     rgba[..., : frames.shape[3]] = frames
-    report(Progress("cutout", 0, 1))
     with ThreadPoolExecutor(min(cv2.getNumThreads(), 8)) as pool:
         keys = {view: key for view, key in enumerate(pool.map(_key, rgba)) if key}
         solid = {view: key.highlights for view, key in keys.items()}
@@ -38,7 +38,10 @@ def matte_orbit(
             solid = {view: [patch for patch in key.patches if hull.is_solid(view, patch)] for view, key in keys.items()}
         for view, cutout in zip(keys, pool.map(Key.rgba, keys.values(), solid.values()), strict=True):
             rgba[view] = cutout
-    report(Progress("cutout", 1, 1))
+    if cut := sum(rgba[view, [0, -1], :, 3].any() or rgba[view, :, [0, -1], 3].any() for view in keys):
+        report(
+            Notice(f"The object reaches the frame's edge in {cut} of {len(rgba)} views, so it may come out clipped.")
+        )
     return rgba
 
 
@@ -66,10 +69,10 @@ class _Hull:
         self.width = max(max(cv2.boundingRect(mask)[2:]) for mask in masks) / self.size
 
     def is_solid(self, view: int, patch: Patch) -> bool:
-        if patch.crisp:
-            return self._depth(view, patch) > (_PAINT_DEPTH if patch.clear else _GLINT_DEPTH)
-        # The hull of views that disagree a little is too thin, so it may only overrule a patch that is large and clear.
-        return not patch.clear or self._depth(view, patch) > _GLINT_DEPTH
+        # Views that disagree a little give too thin a hull, so it is not asked about what looks nothing like a gap.
+        if not (patch.crisp or patch.clear or patch.stark):
+            return True
+        return self._depth(view, patch) > (_PAINT_DEPTH if patch.crisp and patch.clear else _GLINT_DEPTH)
 
     def _depth(self, view: int, patch: Patch) -> float:
         """The mean thickness of the other views' hull behind the patch, as a share of the object's width."""

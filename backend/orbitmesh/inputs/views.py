@@ -12,12 +12,12 @@ import numpy as np
 from PIL import Image
 
 from orbitmesh_protocol.errors import OrbitmeshError
-from orbitmesh_protocol.options import ELEVATION_DEG, check_number
+from orbitmesh_protocol.options import check_number
 from orbitmesh_protocol.orbit import DEFAULT_ELEVATION_DEG, FOV_DEG, FRAMES, Orbit
 
 from ..events import Notice, Report, ignore
 from ..viewset import ViewSet
-from .elevation import estimate_elevation, static_cameras
+from .elevation import estimate_elevation, fit_static_orbit, static_cameras
 from .frames import MIN_SIDE_PX, check_count, numbered_pictures, read_clip, read_pictures, side_limit
 from .matte import matte_orbit
 from .picture import has_cutout, on_white
@@ -30,34 +30,56 @@ _MAGIC = b"OMVS"
 
 
 def views_from_frames(
-    frames: np.ndarray,
-    orbit: Orbit | None,
-    report: Report = ignore,
-    elevation_deg: float | None = None,
-    fov_deg: float = FOV_DEG,
+    frames: np.ndarray, orbit: Orbit | None, report: Report = ignore, elevation_deg: float | None = None
 ) -> ViewSet:
-    """Mattes square RGB or RGBA frames. With no orbit they are a static one, at an estimated elevation if none is given.
+    """Mattes SV3D's RGB or RGBA frames. With no orbit they are a static one, whose elevation is estimated if not given.
 
-    Frames that show no object are passed on as they are: `check_views` refuses them.
+    Frames that show no object are passed on as they are, for `check_views` to refuse.
     """
     if orbit is not None:
-        if len(frames) != FRAMES:
-            raise OrbitmeshError(f"The orbit has {FRAMES} cameras, but there are {len(frames)} frames.")
-        cameras = orbit.camera_to_world()
+        cameras = _orbit_cameras(orbit, len(frames))
     else:
         if elevation_deg is None:
-            elevation_deg = _estimated_elevation(matte_orbit(frames, None, report), fov_deg, report)
-        check_number("elevation", elevation_deg, ELEVATION_DEG, whole=False)
+            rough = matte_orbit(frames, None)
+            elevation_deg = DEFAULT_ELEVATION_DEG if _fault(rough) else _announce(estimate_elevation(rough), report)
         cameras = static_cameras(elevation_deg, len(frames))
-    return ViewSet(matte_orbit(frames, cameras, report, fov_deg), cameras, fov_deg)
+    return ViewSet(matte_orbit(frames, cameras, report), cameras)
 
 
-def _estimated_elevation(rgba: np.ndarray, fov_deg: float, report: Report) -> float:
-    if _fault(rgba):
-        return DEFAULT_ELEVATION_DEG
-    elevation_deg = estimate_elevation(rgba, fov_deg)
+def _orbit_cameras(orbit: Orbit, count: int) -> np.ndarray:
+    if count != FRAMES:
+        raise OrbitmeshError(f"The orbit has {FRAMES} cameras, but there are {count} frames. Leave the orbit out.")
+    return orbit.camera_to_world()
+
+
+def _announce(elevation_deg: float, report: Report) -> float:
     report(Notice(f"Estimated the camera's elevation from the frames: {elevation_deg:.1f} degrees."))
     return elevation_deg
+
+
+def _fitted_cameras(frames: np.ndarray, fov_deg: float, elevation_deg: float | None, report: Report) -> np.ndarray:
+    """Cameras for frames of unknown origin, which may turn either way or not be a static orbit at all."""
+    rough = matte_orbit(frames, None)
+    _refuse(_fault(rough))
+    fit = fit_static_orbit(rough, fov_deg)
+    if not fit.is_static:
+        doubt = "The frames do not look like one full turn at a constant elevation"
+        if elevation_deg is None:
+            raise OrbitmeshError(
+                f"{doubt}. Give their path with --orbit or a transforms.json, "
+                "or give --elevation to take them as one anyway."
+            )
+        report(Notice(f"{doubt}, so the mesh may be poor. Give their path with --orbit if you know it."))
+        return static_cameras(elevation_deg, len(frames))
+    if elevation_deg is None:
+        elevation_deg = _announce(fit.elevation_deg, report)
+    elif abs(elevation_deg - fit.elevation_deg) > 5:
+        report(
+            Notice(f"Using an elevation of {elevation_deg:g} degrees, though the frames suggest {fit.elevation_deg}.")
+        )
+    if fit.clockwise:
+        report(Notice("The camera circles clockwise in these frames."))
+    return static_cameras(elevation_deg, len(frames), fit.clockwise)
 
 
 def _fault(rgba: np.ndarray) -> str | None:
@@ -74,7 +96,11 @@ def _fault(rgba: np.ndarray) -> str | None:
 
 def check_views(views: ViewSet) -> None:
     """Refuses views from which no mesh can come."""
-    if fault := _fault(views.rgba):
+    _refuse(_fault(views.rgba))
+
+
+def _refuse(fault: str | None) -> None:
+    if fault:
         raise OrbitmeshError(f"The views show no object: {fault}")
 
 
@@ -82,25 +108,28 @@ def read_views(
     path: Path | str, elevation_deg: float | None = None, orbit: Orbit | None = None, report: Report = ignore
 ) -> ViewSet:
     """Reads a transforms.json or its folder, a folder of frames, or an animation or video of one turn."""
-    path = Path(path)
+    path, cameras = Path(path), None
     try:
         described = [path] if path.suffix.lower() == ".json" else [path / name for name in NAMES]
         if transforms := next(filter(Path.is_file, described), None):
             if orbit is not None or elevation_deg is not None:
                 report(Notice(f"Using the cameras in {transforms.name}, not the orbit or elevation given."))
             frames, cameras, fov_deg = read_transforms(transforms)
-            views = ViewSet(matte_orbit(frames, cameras, report, fov_deg), cameras, fov_deg)
         else:
-            frames, fov_deg = _read_turn(path)
-            views = views_from_frames(frames, orbit, report, elevation_deg, fov_deg)
+            frames, fov_deg = _read_turn(path, orbit)
     except OSError as error:
         raise OrbitmeshError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
-    _check_limits(*views.rgba.shape[:2])
+    _check_limits(*frames.shape[:2])
+    if cameras is None:
+        cameras = (
+            _orbit_cameras(orbit, len(frames)) if orbit else _fitted_cameras(frames, fov_deg, elevation_deg, report)
+        )
+    views = ViewSet(matte_orbit(frames, cameras, report, fov_deg), cameras, fov_deg)
     check_views(views)
     return views
 
 
-def _read_turn(path: Path) -> tuple[np.ndarray, float]:
+def _read_turn(path: Path, orbit: Orbit | None) -> tuple[np.ndarray, float]:
     """Square frames that came without cameras, and their field of view."""
     if path.is_dir():
         pictures = numbered_pictures(path)
@@ -110,7 +139,8 @@ def _read_turn(path: Path) -> tuple[np.ndarray, float]:
         frames = read_clip(path)
     # Some tools put the input picture first as well as last.
     first, second, last = (on_white(frames[index]).astype(np.int16) for index in (0, 1, -1))
-    if np.abs(first - last).mean() < 0.2 * np.abs(first - second).mean():
+    fits_orbit = orbit is not None and len(frames) == FRAMES
+    if not fits_orbit and np.abs(first - last).mean() < 0.2 * np.abs(first - second).mean():
         frames = frames[1:]
     height, width = frames.shape[1:3]
     focal = min(width, height) / 2 / math.tan(math.radians(FOV_DEG / 2))
