@@ -101,9 +101,7 @@ def toy_presets():
     draft = PRESETS["draft"]
     toy = replace(
         draft,
-        carve=replace(
-            draft.carve, voxels=40**3, align=replace(draft.carve.align, steps=2), sweeps=draft.carve.sweeps[1:]
-        ),
+        carve=replace(draft.carve, voxels=40**3, rounds=1, align=replace(draft.carve.align, steps=2)),
         coarse=replace(draft.coarse, steps=10, rays=256),
         fine=replace(draft.fine, steps=12, faces=8000, pixels=1024, perceptual_px=32),
     )

@@ -23,9 +23,9 @@ from .inputs.framing import frame_picture
 from .inputs.picture import decode_picture, on_white
 from .inputs.views import views_from_frames
 from .presets import PRESETS
-from .reconstruct.perceptual import VGG_FILE, VGG_REPO, Perceptual
 from .reconstruct.distill import Distill, distillation_size
 from .reconstruct.normal_prior import PredictNormals
+from .reconstruct.perceptual import VGG_FILE, VGG_REPO, Perceptual
 from .reconstruct.stages import Guides, Preset, reconstruct
 from .surface import Surface
 from .viewset import ViewSet

@@ -13,6 +13,7 @@ from .tracks import Tracks, feature_tracks, outline_tracks
 
 _KNOTS, _KNOT_SPAN = 5, 0.7  # the warp is a grid of Gaussian bumps over the middle of the frame
 _TURN_PRIOR, _WARP_PRIOR = math.radians(3), 0.008  # the most that generated views are expected to be off
+_NEGLIGIBLE = 0.001  # radians, or uv
 _TOLERANCE = 0.0015  # in uv: about what tracking achieves on true renders
 
 
@@ -102,12 +103,13 @@ def _gains(frames: Frames, tracks: Tracks) -> Tensor:
 
 
 @torch.no_grad()
-def align(frames: Frames, depths: Tensor, settings: AlignSettings, generator: torch.Generator) -> Frames:
-    """Corrected frames, given depth maps of the shape so far. That shape guides the tracking but not the result."""
+def align(frames: Frames, depths: Tensor, settings: AlignSettings, generator: torch.Generator) -> tuple[Frames, bool]:
+    """Corrected frames, and whether they moved. Depth maps of the shape so far guide the tracking only."""
     features = feature_tracks(frames, depths)
     turns, warps = _adjust(frames.cameras, features + outline_tracks(frames, generator), settings)
     rgba = frames.rgba.clone()
-    if warps.abs().max() > 0.25 * frames.pixel:
+    warped = bool(warps.abs().max() > _NEGLIGIBLE)
+    if warped:
         shifts = resize(
             (warps[:-1] @ _bumps(pixel_uv(48, rgba.device)).flatten(0, 1).T).unflatten(2, (48, 48)), frames.size
         )
@@ -115,4 +117,4 @@ def align(frames: Frames, depths: Tensor, settings: AlignSettings, generator: to
         rgba[:-1] = F.grid_sample(rgba[:-1], grid, "bicubic", "border", align_corners=False).clamp(0, 1)
     if settings.exposure:
         rgba[:, :3] *= _gains(frames, features)[:, None, None, None]
-    return Frames(_turned(frames.cameras, turns), rgba)
+    return Frames(_turned(frames.cameras, turns), rgba), warped or bool(turns.abs().max() > _NEGLIGIBLE)

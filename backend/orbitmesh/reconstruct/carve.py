@@ -11,40 +11,51 @@ from .hull import visual_hull
 from .stereo import Depths, Sweep, fuse, match
 from .visibility import depth_maps
 from .volume import Volume
+from .walls import continue_walls
 
-_GUIDE_VOXELS, _GUIDE_PX = 64**3, 144
+_GUIDE_VOXELS, _GUIDE_PX = 72**3, 144
 _LENIENT, _STRICT = 0.03, 0.004  # how far one view may dissent, before and after alignment
 
 
 @dataclass(frozen=True)
 class CarveSettings:
     voxels: int
-    sweeps: tuple[Sweep, ...]
-    align_rounds: int = 2
+    rounds: int  # of aligning, then searching the whole hull; each gives the next a better shape to track on
+    search: Sweep | None
+    polish: tuple[Sweep, ...]
     align: AlignSettings = AlignSettings()
+    walls: bool = True
 
     @property
     def parts(self) -> int:
-        return 1 + self.align_rounds + len(self.sweeps)
+        return 1 + self.rounds + len(self.polish)
+
+
+def _swept(frames: Frames, hull: Volume, shape: Volume, sweep: Sweep) -> tuple[Volume, Depths]:
+    found = match(frames, hull, depth_maps(frames.cameras, *shape.mesh(), min(sweep.size, frames.size) // 2), sweep)
+    return fuse(frames, hull, shape, found), found
 
 
 def carve(
-    frames: Frames, settings: CarveSettings, generator: torch.Generator, part_done: Callable[[Frames, Volume], bool]
+    frames: Frames, settings: CarveSettings, generator: torch.Generator, part_done: Callable[[Volume], bool]
 ) -> tuple[Frames, Volume, Depths | None]:
     """The aligned frames, the shape and the stereo depths. `part_done` returns True to stop early."""
-    shape, found = visual_hull(frames, min(_GUIDE_VOXELS, settings.voxels), _LENIENT), None
-    hurry = part_done(frames, shape)
-    for _ in range(settings.align_rounds):
+    guide_voxels = min(_GUIDE_VOXELS, settings.voxels)
+    shape, found, settled = visual_hull(frames, guide_voxels, _LENIENT), None, False
+    hurry = part_done(shape)
+    for index in range(settings.rounds):
+        if not (hurry or settled):
+            depths = depth_maps(frames.cameras, *shape.mesh(), _GUIDE_PX)
+            frames, moved = align(frames, depths, settings.align, generator)
+            settled = not moved or index == settings.rounds - 1
+            hull = visual_hull(frames, settings.voxels if settled else guide_voxels, _STRICT)
+            shape = hull.solid()
+            if settings.search:
+                shape, found = _swept(frames, hull, shape, settings.search)
+                shape = continue_walls(frames, hull, shape, found) if settings.walls else shape
+        hurry = part_done(shape)
+    for sweep in settings.polish:
         if not hurry:
-            frames = align(frames, depth_maps(frames.cameras, *shape.mesh(), _GUIDE_PX), settings.align, generator)
-            shape = visual_hull(frames, min(_GUIDE_VOXELS, settings.voxels), _STRICT)
-            hurry = part_done(frames, shape)
-    hull = visual_hull(frames, settings.voxels, _STRICT)
-    shape = hull.solid()
-    for sweep in settings.sweeps:
-        if not hurry:
-            depths = depth_maps(frames.cameras, *shape.mesh(), min(sweep.size, frames.size) // 2)
-            found = match(frames, hull, depths, sweep)
-            shape = fuse(frames, hull, shape, found)
-            hurry = part_done(frames, shape)
-    return frames, shape, found
+            shape, found = _swept(frames, hull, shape, sweep)
+        hurry = part_done(shape)
+    return frames, shape.solid(), found

@@ -97,7 +97,7 @@ def reconstruct(
     def show(frames: Frames, mesh: tuple[Tensor, Tensor]) -> None:
         preview(surface(mesh, lambda: painted(frames, mesh, _QUICK_PX)))
 
-    def carved(frames: Frames, shape: Volume) -> bool:
+    def carved(shape: Volume) -> bool:
         if not count.done:
             mesh = shape.mesh()
             _check_solid(frames, *mesh)
