@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -59,6 +60,7 @@ def test_bad_pictures_fail_alone_and_are_tried_again(journal, capsys):
     for line, words in zip(failures, ["Unexpected KeyError", "damaged", "died"], strict=True):
         assert words in line
     assert len(journal.calls("props", colour="green")) == 3 and len(journal.calls("views", colour="green")) == 1
+    assert journal.calls("props", colour="blue")[0]["pid"] != journal.calls("views", colour="green")[0]["pid"]
     assert names(Path("out")) == [".orbitmesh", "blue_views", "contact_sheet.png", "green_views", "red.glb"]
     Path("in/broken.png").unlink()
     assert run(journal.factory(), *BATCH) == 0
@@ -86,9 +88,11 @@ def test_a_prop_keeps_its_name_and_no_name_is_anothers_lod():
     assert Ledger(Path("out")).names(["a.webp"]) == ["a_webp"]
 
 
-def test_the_pictures_own_folder_can_take_the_props(journal, capsys):
+def test_the_pictures_own_folder_can_take_the_props_and_its_own_meshes_are_left_alone(journal, capsys):
+    Path("in/red.glb").write_text("modelled last week")
     assert [run(journal.factory(), "generate", "in", "-o", "in") for _ in range(2)] == [0, 0]
     assert "0 made, 3 already done" in capsys.readouterr().out
+    assert Path("in/red.glb").read_text() == "modelled last week" and Path("in/red_png.glb").exists()
 
 
 @pytest.mark.parametrize(("text", "words"), [('{"format": 2}', "another version"), ('{"format": 1, "pr', "damaged")])
@@ -101,8 +105,6 @@ def test_a_record_that_cannot_be_read_overwrites_nothing(journal, capsys, text, 
 
 @posix
 def test_each_gpu_gets_a_process_and_a_killed_one_loses_nothing(journal, monkeypatch):
-    from concurrent.futures import ThreadPoolExecutor
-
     def kill_the_stuck_worker():
         stuck = journal.wait_for("props", colour="blue")["pid"]
         others = {journal.wait_for("props", colour=colour)["pid"] for colour in ("red", "green")}

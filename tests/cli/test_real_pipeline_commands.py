@@ -14,8 +14,9 @@ from PIL import Image
 import known_prop
 from orbitmesh import doctor, weights
 from orbitmesh.inputs.picture import decode_picture
+from orbitmesh.inputs.views import read_views
 from orbitmesh.pipeline import Pipeline
-from orbitmesh.selfcheck import example_picture, judge_mesh
+from orbitmesh.selfcheck import example_picture, judge_mesh, judge_views
 from running_cli import names, run, started
 from tiny_checkpoint import tiny_checkpoint
 
@@ -91,8 +92,12 @@ def test_the_full_check_fails_with_faulty_views(fault, capsys):
     assert "do not agree with the orbit" in capsys.readouterr().out
 
 
-def test_the_example_picture_is_found_in_a_checkout():
+def test_the_example_is_found_in_a_checkout_and_is_lopsided_enough_to_show_mirroring():
     assert decode_picture(example_picture().read_bytes())[..., 3].any()
+    views = read_views(example_picture().with_name("orbit"))
+    assert judge_views(views).sound
+    views.rgba[:-1] = views.rgba[:-1, :, ::-1]
+    assert not judge_views(views).sound
 
 
 def test_the_doctor_names_each_part(capsys):

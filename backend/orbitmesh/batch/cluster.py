@@ -46,11 +46,16 @@ class ClusterWorker(PipelineWorker):
         super().__init__(recipe)
         self._host_arguments = (make_pipeline, device)
         self._resources = resources
+        self._actor: Any = None
 
     def _launch(self) -> None:
         actor_class: Any = ray.remote(_Actor)
         self._actor = actor_class.options(**self._resources).remote(*self._host_arguments)
         self._wait(self._actor.placed.remote(), time.monotonic() + PLACEMENT_S)
+
+    def _kill(self) -> None:
+        if self._actor is not None:
+            ray.kill(self._actor)
 
     def _exchange(self, method: str, arguments: tuple, report: Report) -> Any:
         result, notices = self._wait(self._actor.call_with_notices.remote(method, arguments))
@@ -61,12 +66,11 @@ class ClusterWorker(PipelineWorker):
     def _wait(self, reference: Any, deadline: float = float("inf")) -> Any:
         while not ray.wait([reference], timeout=POLL_S, fetch_local=False)[0]:
             if self._stopped.is_set() or time.monotonic() > deadline:
-                ray.kill(self._actor)
+                self._kill()
                 raise OrbitmeshError("The Ray cluster has no free GPU or node for a worker. See `ray status`.")
         try:
             return ray.get(reference)
         except ray.exceptions.RayError as error:
-            ray.kill(self._actor)
             cause = str(error).strip().splitlines()[-1]
             raise WorkerLostError(f"The Ray worker died ({cause})") from None
 

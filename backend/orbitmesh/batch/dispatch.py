@@ -12,7 +12,7 @@ from orbitmesh_protocol.errors import OrbitmeshError
 
 from ..events import Event, Notice, Report
 from ..failures import describe, notes
-from .workers import Task, Worker, WorkerLostError
+from .workers import Task, Worker, WorkerLostError, WorkerSpoiltError
 
 ATTEMPTS = 3  # a picture that takes its worker down this often is the cause
 POLL_S = 0.1  # waits are short because Windows delivers Ctrl+C only between them
@@ -97,6 +97,8 @@ class Dispatcher:
                     return
                 if not isinstance(error, WorkerLostError):
                     self._outcomes.put((task, describe(error)))
+                    if isinstance(error, WorkerSpoiltError):
+                        return
                     continue
                 task.losses += 1
                 if task.losses == ATTEMPTS:

@@ -37,7 +37,6 @@ class LocalWorker(PipelineWorker):
             while isinstance(message := self._connection.recv(), Progress | Notice):
                 report(message)
         except (EOFError, OSError):
-            self._kill()
             raise WorkerLostError("The worker process died, perhaps for lack of memory.") from None
         return message
 

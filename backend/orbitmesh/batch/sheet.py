@@ -1,6 +1,7 @@
 """The contact sheet: every prop of a batch in one picture."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +17,11 @@ GAP_PX = 8
 SHEET_PX = 16_000  # the widest sheet; portraits shrink to fit
 ELEVATION_DEG, AZIMUTH_DEG = 20, 30  # off the picture's axis, so that depth shows
 BACKDROP, CARD, FAILED_CARD, INK = "#26282c", "#7d828a", "#7a2e2e", "#f0f0f0"  # white and black props both show
+# Pillow's own font has little beyond ASCII. These come with Windows, macOS and Linux desktops.
+WIDE_FONTS = ("msyh.ttc", "Arial Unicode.ttf", "NotoSansCJK-Regular.ttc", "DejaVuSans.ttf")
+FONT_PX = 15
+
+Font = ImageFont.ImageFont | ImageFont.FreeTypeFont
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ def contact_sheet(cells: list[Cell]) -> Image.Image:
     side = min(PORTRAIT_PX, SHEET_PX // columns - GAP_PX)
     width, height = side + GAP_PX, side + CAPTION_PX + GAP_PX
     sheet = Image.new("RGB", (columns * width + GAP_PX, math.ceil(len(cells) / columns) * height + GAP_PX), BACKDROP)
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
+    pen, font = ImageDraw.Draw(sheet), _font("".join(cell.caption for cell in cells))
     for index, cell in enumerate(cells):
         left, top = GAP_PX + index % columns * width, GAP_PX + index // columns * height
         pen.rectangle((left, top, left + side - 1, top + side - 1), CARD if cell.portrait else FAILED_CARD)
@@ -55,7 +61,14 @@ def contact_sheet(cells: list[Cell]) -> Image.Image:
     return sheet
 
 
-def _fit(name: str, font: ImageFont.ImageFont | ImageFont.FreeTypeFont, width: int) -> str:
+def _font(text: str) -> Font:
+    for name in () if text.isascii() else WIDE_FONTS:
+        with suppress(OSError):
+            return ImageFont.truetype(name, FONT_PX)
+    return ImageFont.load_default(FONT_PX)
+
+
+def _fit(name: str, font: Font, width: int) -> str:
     """Shortens a name in the middle, since numbered files differ at the end."""
     text = name = "".join(letter if letter.isprintable() else "?" for letter in name)
     keep = len(name) // 2

@@ -12,7 +12,7 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.prop import Prop
 
 from ..events import Report
-from ..failures import describe
+from ..failures import describe, explain
 from ..viewset import ViewSet
 from .recipe import MakePipeline, Recipe
 
@@ -21,6 +21,10 @@ Save = Callable[[list[Prop]], None]
 
 class WorkerLostError(OrbitmeshError):
     """The worker's process or machine died, so the picture deserves another try."""
+
+
+class WorkerSpoiltError(OrbitmeshError):
+    """An unexpected error. CUDA stays broken after some, so the worker is replaced before it fails every picture."""
 
 
 @dataclass(eq=False)
@@ -34,7 +38,7 @@ class Task:
 
 class Worker(Protocol):
     def start(self, report: Report) -> None:
-        """Gets ready to work, for the first time or after a `WorkerLostError`."""
+        """Gets ready to work, for the first time or after it was lost or spoilt."""
 
     def make(self, task: Task, picture: bytes, report: Report, save: Save) -> None: ...
 
@@ -52,7 +56,7 @@ class Host:
         try:
             return getattr(self._load(), method)(*arguments, report)
         except Exception as error:
-            return OrbitmeshError(describe(error))
+            return (OrbitmeshError if explain(error) else WorkerSpoiltError)(describe(error))
 
 
 class PipelineWorker(ABC):
@@ -61,6 +65,7 @@ class PipelineWorker(ABC):
         self._stopped = threading.Event()
 
     def start(self, report: Report) -> None:
+        self._kill()
         self._launch()
         self._call("prepare", (self._recipe.view_options, self._recipe.mesh_options), report)
 
@@ -81,6 +86,10 @@ class PipelineWorker(ABC):
     @abstractmethod
     def _launch(self) -> None:
         """Starts a process that holds a `Host`."""
+
+    @abstractmethod
+    def _kill(self) -> None:
+        """Ends that process, if there is one."""
 
     @abstractmethod
     def _exchange(self, method: str, arguments: tuple, report: Report) -> Any:

@@ -18,7 +18,7 @@ def refuse(args: Namespace, options: tuple[str, ...], reason: str) -> None:
 
 
 def pipeline_factory(args: Namespace) -> MakePipeline:
-    return args.make_pipeline or partial(load_pipeline, checkpoint=args.checkpoint)
+    return args.make_pipeline or partial(load_pipeline, checkpoint=args.checkpoint and args.checkpoint.absolute())
 
 
 def check_place(args: Namespace) -> None:
