@@ -1,10 +1,10 @@
+import shutil
 import struct
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
 from PIL import Image
 
 import known_prop
@@ -14,8 +14,8 @@ from orbitmesh.inputs.picture import decode_picture, on_white
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import DISTANCE, FOV_DEG, Orbit
 from picture_variants import FAULTS, VARIANTS, clean_for, icc_profile, over, save, write_variant
+from tiny_checkpoint import DATA
 
-GOLDEN = Path(__file__).parents[3] / "shared" / "sv3d" / "golden_576.npz"
 CLEAN = decode_picture(known_prop.picture(400))
 LOSSLESS = {"wide.png", "tall.png", "touching the edge.png", "16-bit.png", "lossless.webp", "targa.tga", "tiff.tiff"}
 LOSSLESS |= {"grey.png", "hidden colour.png", "faint stray pixel.png", "solid stray pixel.png", "srgb profile.png"}
@@ -71,9 +71,8 @@ def test_cmyk_follows_its_profile():
     assert tuple(decode_picture(save(image, "TIFF"))[0, 0]) == (0, 255, 255, 255)
 
 
-@pytest.mark.skipif(not GOLDEN.exists(), reason="needs the shared golden data")
 def test_framing_matches_upstream_at_its_ratio():
-    golden = np.load(GOLDEN)
+    golden = np.load(DATA / "golden_576.npz")
     framed = frame_picture(golden["rgba"], 576, ratio=float(golden["frame_ratio"]))
     assert np.abs(on_white(framed).astype(int) - golden["image"]).max() <= 1
 
@@ -113,19 +112,9 @@ def shadowed():
 
 @pytest.fixture
 def tiny_birefnet(tmp_path):
-    """BiRefNet's inputs and outputs around a model that finds yellow."""
-    weights = helper.make_tensor("weights", TensorProto.FLOAT, [1, 3, 1, 1], [10, 0, -10])
-    bias = helper.make_tensor("bias", TensorProto.FLOAT, [1], [-25])
-    graph = helper.make_graph(
-        [helper.make_node("Conv", ["input_image", "weights", "bias"], ["output_image"])],
-        "tiny",
-        [helper.make_tensor_value_info("input_image", TensorProto.FLOAT, [1, 3, 1024, 1024])],
-        [helper.make_tensor_value_info("output_image", TensorProto.FLOAT, [1, 1, 1024, 1024])],
-        [weights, bias],
-    )
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    """BiRefNet's input and output, [1, 3, 1024, 1024] to [1, 1, 1024, 1024], around one Conv: 10 (red - blue) - 25."""
     (tmp_path / "rembg").mkdir()
-    (tmp_path / "rembg" / "birefnet-general.onnx").write_bytes(model.SerializeToString())
+    shutil.copy(Path(__file__).parent / "data" / "finds_yellow.onnx", tmp_path / "rembg" / "birefnet-general.onnx")
 
 
 @pytest.mark.parametrize("picture", [busy, shadowed])
