@@ -143,10 +143,10 @@ class Backend:
 
 
 def _server_status(server: ServerInfo, remote: Address | None) -> Status:
-    names = [device.name for device in server.devices if device.name]
+    names = [device.name.removeprefix("NVIDIA ").removeprefix("GeForce ") for device in server.devices if device.name]
     if len(names) > 1 and len(set(names)) == 1:
         names = [f"{names[0]} x{len(names)}"]
-    headline = (", ".join(names) or "Connected") + (f" on {remote.host}" if remote else "")
+    headline = f"{remote.host if remote else 'Connected'}: {', '.join(names) or 'starting up'}"
     weights = server.weights_of(ViewOptions.model)
     failed = next((device for device in server.devices if device.state == "failed"), None)
     if failed:

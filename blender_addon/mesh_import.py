@@ -1,6 +1,7 @@
 # mypy: disable-error-code="arg-type, attr-defined, call-arg, index, operator, union-attr"
 """Puts props into the scene without touching the artist's selection or mode."""
 
+from itertools import chain
 from pathlib import PurePath
 
 import bpy
@@ -108,9 +109,9 @@ def _textures(names: list[str], props: list[Prop]) -> list[list[bpy.types.Image]
         if prop.normal_map:
             textures[-1].append(image_from_bytes(bpy.data, f"{name} Normal", prop.normal_map))
             textures[-1][1].colorspace_settings.name = "Non-Color"
-    images = [image for pair in textures for image in pair]
-    if not all(image.size[0] for image in images):
-        for image in images:
+    # Asking for a size decodes the image. The viewport is about to decode this one anyway; the rest can wait.
+    if not textures[0][0].size[0]:
+        for image in chain(*textures):
             bpy.data.images.remove(image)
         raise OrbitmeshError("The prop is damaged: Blender cannot read its texture. Build it again.")
     return textures

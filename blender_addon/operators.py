@@ -125,10 +125,7 @@ class OpenPicture(_Button):
         return {"RUNNING_MODAL"}
 
     def run(self, context: Context) -> None:
-        try:
-            context.scene.orbitmesh.image = bpy.data.images.load(self.filepath, check_existing=True)
-        except RuntimeError:
-            raise OrbitmeshError("That file cannot be opened. Choose a picture.") from None
+        context.scene.orbitmesh.image = reference_image.load(bpy.data, Path(self.filepath))
 
 
 class AddOrbit(_Button):
@@ -168,6 +165,10 @@ class DrawPath(_Button):
         _edit_alone(context, camera_path.add_curve(context, "Camera Path"))
         bpy.ops.object.mode_set(mode="EDIT")
         if context.area:
+            # A stroke lies in the plane of the screen, so only from above does a drawn loop go round the prop.
+            region = next(region for region in context.area.regions if region.type == "WINDOW")
+            with context.temp_override(region=region):
+                bpy.ops.view3d.view_axis(type="TOP")
             bpy.ops.wm.tool_set_by_id(name="builtin.draw")
 
 
@@ -235,9 +236,6 @@ class QueueFolder(_BackendButton):
     invoke = OpenPicture.invoke
 
     def run(self, context: Context) -> None:
-        def picture(file: Path) -> bytes:
-            return reference_image.sendable(reference_image.read_file(file))
-
         files = reference_image.pictures_in(Path(bpy.path.abspath(self.directory)))
         path, settings = camera_path.for_job(context), context.scene.orbitmesh
         # The cameras see about 0.6 of their distance; a prop of a set height may be wider than it is tall.
@@ -248,7 +246,7 @@ class QueueFolder(_BackendButton):
         for index, file in enumerate(files):
             x, y, z = (path.centre + index % columns * right + index // columns * behind).tolist()
             placed = replace(path, centre=(x, y, z))
-            entries.append(_queue(context, file.name, partial(picture, file), placed, mesh=True))
+            entries.append(_queue(context, file.name, partial(reference_image.file_bytes, file), placed, mesh=True))
         _show(context, entries[0])
         self.report({"INFO"}, f"Queued {len(files)} pictures")
 

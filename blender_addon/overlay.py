@@ -91,20 +91,23 @@ def _draw_labels() -> None:
     if path is None:
         return
     positions = path.cameras()[:, :3, 3]
-    _label("Picture", positions[-1], COLOURS["picture"])
-    _label("Centre", np.array(path.centre), COLOURS["picture"])
+    _label("Picture", positions[-1], COLOURS["picture"], -30)
+    _label("Centre", np.array(path.centre), COLOURS["picture"], 16)
     filled = np.flatnonzero(path.filled)
     if len(filled):
-        _label("Filled in", positions[filled[len(filled) // 2]], COLOURS["filled"])
+        _label("Filled in", positions[filled[len(filled) // 2]], COLOURS["filled"], 24)
 
 
-def _label(text: str, position: np.ndarray, colour: tuple[float, ...]) -> None:
+def _label(text: str, position: np.ndarray, colour: tuple[float, ...], rise_px: int) -> None:
     spot = location_3d_to_region_2d(bpy.context.region, bpy.context.region_data, position.tolist())
     if spot is not None:
         blf.size(0, 13 * _ui_scale())
         blf.color(0, *colour)
-        blf.position(0, spot.x - blf.dimensions(0, text)[0] / 2, spot.y - 22 * _ui_scale(), 0)
+        blf.position(0, spot.x - blf.dimensions(0, text)[0] / 2, spot.y + rise_px * _ui_scale(), 0)
+        blf.enable(0, blf.SHADOW)
+        blf.shadow(0, 3, 0, 0, 0, 1)
         blf.draw(0, text)
+        blf.disable(0, blf.SHADOW)
 
 
 def _ui_scale() -> float:

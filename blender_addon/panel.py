@@ -2,7 +2,9 @@
 """The sidebar, top to bottom: backend, picture, path, settings, the buttons that start work, and the jobs."""
 
 import math
+import re
 import textwrap
+from functools import partial
 
 import bpy
 
@@ -12,7 +14,8 @@ from orbitmesh_protocol.orbit import FRAMES
 
 from . import camera_path, mesh_import, operators, overlay
 from .jobs import Entry
-from .timer import runtime
+from .thumbnails import mosaic_pixels
+from .timer import is_awake, runtime
 
 Context = bpy.types.Context
 Layout = bpy.types.UILayout
@@ -38,10 +41,12 @@ def _width_px(context: Context) -> float:
 
 
 def _paragraph(layout: Layout, context: Context, text: str, alert: bool = False) -> None:
-    """Blender cuts long labels in the middle, so we wrap them."""
+    """Blender cuts long labels in the middle, so we wrap them, keeping each `command` on one line."""
+    text = re.sub("`(.*?)`", lambda command: '"' + command[1].replace(" ", "\N{NO-BREAK SPACE}") + '"', text)
     column = layout.column(align=True)
     column.scale_y, column.alert = 0.8, alert
-    for line in textwrap.wrap(text.replace("`", '"'), max(int(_width_px(context) / _CHARACTER_PX), 16)):
+    width = max(int(_width_px(context) / _CHARACTER_PX), 16)
+    for line in (line for part in text.splitlines() for line in textwrap.wrap(part, width)):
         column.label(text=line, translate=False)
 
 
@@ -73,7 +78,7 @@ class Main(_Sidebar):
         column = layout.column(align=True)
         row = column.row(align=True)
         row.scale_y = 1.5
-        row.operator("orbitmesh.generate", icon="MESH_MONKEY")
+        row.operator("orbitmesh.generate", icon="PLAY")
         row = column.row(align=True)
         row.operator("orbitmesh.generate", text="Preview Views").views_only = True
         row.operator("orbitmesh.queue_folder", text="Folder…", icon="FILE_FOLDER")
@@ -128,7 +133,7 @@ def _draw_path(layout: Layout, context: Context) -> None:
         elevation, filled = round(path.orbit.elevations_deg[-1]), sum(path.filled)
         side = "above" if elevation > 0 else "below"
         text = f"Picture taken from {abs(elevation)}° {side}." if elevation else "Picture taken level."
-        _paragraph(layout, context, text + f" {filled} of {FRAMES} cameras filled in." * bool(filled))
+        _paragraph(layout, context, text + f"\n{filled} of {FRAMES} cameras are filled in." * bool(filled))
     else:
         _paragraph(layout, context, overlay.shown.problem, alert=True)
 
@@ -154,7 +159,7 @@ class JobList(_Sidebar):
 
     @classmethod
     def poll(cls, context: Context) -> bool:
-        jobs = runtime().jobs
+        jobs = runtime().jobs if is_awake() else None
         return jobs is not None and (jobs.client.connected or bool(jobs.entries))
 
     def draw_header_preset(self, context: Context) -> None:
@@ -214,27 +219,23 @@ def _draw_job(box: Layout, context: Context, client: Client, entry: Entry) -> No
 
 
 def _draw_details(box: Layout, context: Context, client: Client, job: Job) -> None:
-    browsing, thumbnails, icons_wide = (
-        context.window_manager.orbitmesh,
-        runtime().thumbnails,
-        _width_px(context) / _ICON_PX,
-    )
-    large = [job.cutout, *job.views[min(browsing.view, len(job.views)) - 1 :][:1]]
-    row = box.row(align=True)
-    for blob in filter(None, large):
-        row.template_icon(thumbnails.of_blob(client, job.id, blob), scale=icons_wide / 2)
-    if job.views:
-        box.prop(browsing, "view", slider=True)
-        grid = box.grid_flow(row_major=True, columns=7, even_columns=True, align=True)
-        for blob in job.views:
-            grid.template_icon(thumbnails.of_blob(client, job.id, blob), scale=icons_wide / 7)
-    for notice in job.notices:
-        _paragraph(box, context, notice)
     if job.ended and job.viewset:
         row = box.row(align=True)
         row.operator("orbitmesh.build", text="Build Again" if job.props else "Build Prop").job = job.id
         reroll = row.operator("orbitmesh.generate", text="Re-roll")
         reroll.views_only = reroll.reroll = True
+    icon, full_width = partial(runtime().thumbnails.of_blob, client, job.id), _width_px(context) / _ICON_PX
+    row = box.row(align=True)
+    if job.cutout:
+        row.template_icon(icon(job.cutout), scale=full_width / 2)
+    if job.views and job.sheet:
+        browsing, mosaic = context.window_manager.orbitmesh, icon(job.sheet, mosaic_pixels)
+        views = [icon(blob) for blob in job.views]  # all at once, so that dragging never waits
+        row.template_icon(views[min(browsing.view, len(views)) - 1], scale=full_width / 2)
+        box.prop(browsing, "view", slider=True)
+        box.template_icon(mosaic, scale=full_width)
+    for notice in job.notices:
+        _paragraph(box, context, notice)
 
 
 class Record(_Sidebar):

@@ -25,18 +25,32 @@ def is_unedited_file(image: bpy.types.Image) -> bool:
     return image.source == "FILE" and not image.is_dirty
 
 
-def picture_bytes(image: bpy.types.Image) -> bytes:
-    """An unedited file as its own bytes; anything else as a PNG of what Blender holds."""
-    return sendable(stored_file(image)) if is_unedited_file(image) else _png(upright_pixels(image))
-
-
-def sendable(file: bytes) -> bytes:
+def own_file(image: bpy.types.Image) -> bytes | None:
+    """The image's file, if that is unedited and of a kind for the backend to decode."""
+    if not is_unedited_file(image):
+        return None
+    file = _stored_file(image)
     if not file:
-        raise OrbitmeshError("The picture's file is empty. Save it again.")
-    if not file.startswith(_LINEAR_SIGNATURES):
-        return file
+        raise OrbitmeshError("The picture is not an image: its file is empty. Save it again.")
+    return None if file.startswith(_LINEAR_SIGNATURES) else file
+
+
+def picture_bytes(image: bpy.types.Image) -> bytes:
+    """The image's own file if possible, and otherwise a PNG of what Blender holds."""
+    return own_file(image) or _png(upright_pixels(image))
+
+
+def load(data: bpy.types.BlendData, path: Path) -> bpy.types.Image:
+    try:
+        return data.images.load(str(path), check_existing=True)
+    except RuntimeError:
+        raise OrbitmeshError(f"{path.name} cannot be opened. Check that it is a picture file.") from None
+
+
+def file_bytes(path: Path) -> bytes:
+    """`picture_bytes` for a file that is not to become part of the .blend file."""
     with bpy.data.temp_data() as scratch:
-        return _png(upright_pixels(image_from_bytes(scratch, "the picture", file)))
+        return picture_bytes(load(scratch, path))
 
 
 def pictures_in(folder: Path) -> list[Path]:
@@ -50,13 +64,14 @@ def pictures_in(folder: Path) -> list[Path]:
     return pictures
 
 
-def stored_file(image: bpy.types.Image) -> bytes:
+def file_path(image: bpy.types.Image) -> Path:
+    return Path(bpy.path.abspath(image.filepath, library=image.library))
+
+
+def _stored_file(image: bpy.types.Image) -> bytes:
     if image.packed_file:
         return image.packed_file.data
-    return read_file(Path(bpy.path.abspath(image.filepath, library=image.library)))
-
-
-def read_file(path: Path) -> bytes:
+    path = file_path(image)
     try:
         return path.read_bytes()
     except OSError as error:
@@ -84,7 +99,7 @@ def upright_pixels(image: bpy.types.Image, longest: int | None = None) -> np.nda
 
 
 def image_from_bytes(data: bpy.types.BlendData, name: str, file: bytes) -> bpy.types.Image:
-    """A packed image, with no file on disk."""
+    """A packed image, with no file on disk. It is taken to be sRGB with straight alpha."""
     image = data.images.new(name, 1, 1)
     image.pack(data=file, data_len=len(file))
     image.source = "FILE"
@@ -104,7 +119,7 @@ def _orientation(image: bpy.types.Image) -> int:
     if image.source != "FILE" or image.file_format != "JPEG":
         return 1
     try:
-        tiff = stored_file(image)[:_EXIF_REACH].partition(b"Exif\0\0")[2]
+        tiff = _stored_file(image)[:_EXIF_REACH].partition(b"Exif\0\0")[2]
         order = "<" if tiff.startswith(b"II") else ">"
         (directory,) = struct.unpack_from(order + "I", tiff, 4)
         (count,) = struct.unpack_from(order + "H", tiff, directory)

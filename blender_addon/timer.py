@@ -49,9 +49,11 @@ class Runtime:
         client = self.backend.client
         if client is not (self.jobs.client if self.jobs else None):
             self.jobs = Jobs(client) if client else None
+            self.thumbnails.forget_wanted()
         if self.jobs:
             self.jobs.tick()
-        if self.thumbnails.tick() or self._changed():
+        self.thumbnails.tick()
+        if self._changed():
             _redraw("UI")
 
     def _changed(self) -> bool:
@@ -60,7 +62,8 @@ class Runtime:
         self._redraw_at = time.monotonic() + REDRAW_S
         entries = self.jobs.entries.values() if self.jobs else ()
         rows = [(entry.job, entry.error, entry.waiting, entry.scene, entry.transferred) for entry in entries]
-        drawn, self._drawn = self._drawn, (self.backend.status(), self._selected_picture, rows)
+        icons = self.thumbnails.made, self.thumbnails.edits
+        drawn, self._drawn = self._drawn, (self.backend.status(), self._selected_picture, icons, rows)
         return drawn != self._drawn
 
 
@@ -71,6 +74,10 @@ def runtime() -> Runtime:
     global _runtime
     _runtime = _runtime or Runtime()
     return _runtime
+
+
+def is_awake() -> bool:
+    return _runtime is not None
 
 
 def tick() -> float:

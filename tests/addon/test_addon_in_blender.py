@@ -7,7 +7,6 @@ import subprocess
 import sys
 import zipfile
 
-import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -18,6 +17,7 @@ from backend_process import Backend
 from blender_envs import IN_BLENDER, UnavailableError, blender_python, run_in_blender
 from orbitmesh.inputs.framing import frame_picture
 from orbitmesh.inputs.picture import decode_picture, on_white
+from picture_variants import FAULTS, VARIANTS, deep_png, write_variant
 
 Turn = Image.Transpose
 # How a camera stores an upright picture under each EXIF orientation.
@@ -30,15 +30,18 @@ def pictures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pictures")
     (folder / "known.png").write_bytes(known_prop.picture())
     rgba = decode_picture(known_prop.picture())
-    cv2.imwrite(str(folder / "deep.png"), rgba[..., [2, 1, 0, 3]].astype(np.uint16) * 257)
+    (folder / "deep.png").write_bytes(deep_png(rgba))
     photo = Image.fromarray(on_white(np.pad(rgba, [(0, 0), (0, 32), (0, 0)])))
     for orientation in range(1, 9):
         exif = Image.Exif()
         exif[0x0112] = orientation
         stored = photo.transpose(STORED[orientation]) if orientation in STORED else photo
         stored.save(folder / f"turned {orientation}.jpg", exif=exif, quality=98, subsampling=0)
-    (folder / "variants").mkdir()
-    (folder / "variants" / "a.png").write_bytes(known_prop.picture())
+    for kind, names in (("variants", VARIANTS), ("faults", FAULTS)):
+        (folder / kind).mkdir()
+        for name in names:
+            write_variant(name, rgba, folder / kind)
+    (folder / "faults" / "messages.json").write_text(json.dumps({name: words for name, (_, words) in FAULTS.items()}))
     return folder
 
 

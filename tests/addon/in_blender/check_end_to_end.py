@@ -1,5 +1,6 @@
 """Image empty and curve in, the real pipeline at toy size, and a prop out that Cycles sees as the picture does."""
 
+import json
 import os
 
 import bmesh
@@ -76,3 +77,11 @@ def test_a_prop_lines_up_with_its_picture(toy, pictures, tmp_path):
         patch = wanted & covered & (np.abs(255 * cutout[..., :3] - colour).max(-1) < 4)
         assert patch.sum() > 50
         np.testing.assert_allclose(np.median(255 * seen[patch, :3], axis=0), colour, atol=20)
+
+
+def test_each_unusable_file_gets_the_message_that_names_its_fault(toy, pictures):
+    messages = json.loads((pictures / "faults" / "messages.json").read_bytes())
+    bpy.ops.orbitmesh.queue_folder(directory=str(pictures / "faults"))
+    for entry in runtime().jobs.awaited():
+        assert messages.pop(entry.name) in (settle(entry).error or entry.job.error)
+    assert not messages and not meshes()

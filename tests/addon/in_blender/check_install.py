@@ -50,7 +50,7 @@ def test_the_backend_on_path_is_started_found_and_stopped(monkeypatch):
     pump(lambda: runtime().backend.status().action == "start")
     bpy.ops.orbitmesh.start_backend()
     try:
-        pump(lambda: runtime().backend.status().headline == "CPU")
+        pump(lambda: runtime().backend.status().headline == "Connected: CPU")
         status = advice_with("hf auth login")
         assert status.action == "licence" and status.page.startswith("https://")
     finally:

@@ -43,6 +43,7 @@ def test_files_as_artists_save_them_travel_untouched(pictures):
     assert files == part("reference_image").pictures_in(pictures / "variants")
     for file in files:
         assert sent(load(file)) == file.read_bytes(), file.name
+        assert thumbnail(load(file))[..., :3].std() > 0.05, file.name
 
 
 def test_packed_and_relative_files_travel_untouched(pictures, tmp_path):
@@ -70,9 +71,13 @@ def test_pictures_that_only_blender_holds_keep_their_colours(pictures, tmp_path)
     linear = np.where(rgba[:, :3] < 0.04045, rgba[:, :3] / 12.92, ((rgba[:, :3] + 0.055) / 1.055) ** 2.4)
     deep.pixels.foreach_set(np.c_[linear * rgba[:, 3:], rgba[:, 3]].astype(np.float32).ravel())
     keep("float", deep)
-    deep.filepath_raw, deep.file_format = str(tmp_path / "deep.exr"), "OPEN_EXR"
-    deep.save()
-    keep("exr", load(tmp_path / "deep.exr"))
+    output = bpy.context.scene.render.image_settings
+    output.file_format, output.color_mode = "OPEN_EXR", "RGBA"
+    deep.save_render(str(tmp_path / "deep.exr"))
+    exr = load(tmp_path / "deep.exr")
+    keep("exr", exr)
+    assert part("reference_image").file_bytes(tmp_path / "deep.exr") == sent(exr)
+    assert np.abs((thumbnail(exr) - thumbnail(known)) * thumbnail(known)[..., 3:]).max() < 0.01
     keep("painted 16-bit", paint_nothing(load(pictures / "deep.png")))
     keep("painted phone photo", paint_nothing(load(pictures / "turned 6.jpg")))
     assert painted.is_dirty and len(bpy.data.images) == 6
@@ -90,10 +95,10 @@ def test_a_phone_photo_has_an_upright_thumbnail(pictures, orientation):
     assert np.abs(turned - upright).mean() < 0.01 < np.abs(upright[:, ::-1] - upright).mean()
 
 
-def test_an_empty_render_result_is_refused():
+def test_an_image_without_pixels_is_refused():
+    image = bpy.data.images.new("Gone", 4, 4)
+    image.source, image.filepath = "SEQUENCE", "//nowhere.png"
     with pytest.raises(OrbitmeshError, match="Save it as a PNG"):
-        image = bpy.data.images.new("Gone", 4, 4)
-        image.source, image.filepath = "SEQUENCE", "//nowhere.png"
         sent(image)
 
 
@@ -109,5 +114,7 @@ def test_the_selected_image_empty_is_the_picture_and_gets_an_icon(light, picture
     thumbnails = runtime().thumbnails
     thumbnails.of_image(image)
     thumbnails.of_blob(runtime().backend.client, entry.id, entry.job.cutout)
+    thumbnails.of_blob(runtime().backend.client, entry.id, entry.job.sheet, part("thumbnails").mosaic_pixels)
     pump(lambda: not thumbnails._wanted)
-    assert [tuple(icon.image_size) for icon in thumbnails._icons.values()][-2:] == [(160, 128), (64, 64)]
+    picture, cutout, mosaic = (tuple(icon.image_size) for icon in thumbnails._icons.values())
+    assert (picture, cutout) == ((160, 128), (64, 64)) and mosaic[0] == mosaic[1] > 100
