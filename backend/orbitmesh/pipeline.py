@@ -127,7 +127,7 @@ class Pipeline:
             self._view_model = None  # frees the other variant first
             model = SV3D.load(path, self.device)
             if self._long_lived:
-                model.compile()
+                model.compile(report=report)
             self._view_model = model
             report(Progress("load", 1, 1))
         return self._view_model

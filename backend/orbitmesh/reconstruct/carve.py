@@ -1,7 +1,7 @@
 """The starting shape: the visual hull of the aligned views, hollowed by stereo."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -23,7 +23,7 @@ class CarveSettings:
     rounds: int  # of aligning, then searching the whole hull; each gives the next a better shape to track on
     search: Sweep | None
     polish: tuple[Sweep, ...]
-    align: AlignSettings = AlignSettings()
+    align: AlignSettings = field(default_factory=AlignSettings)
     walls: bool = True
 
     @property

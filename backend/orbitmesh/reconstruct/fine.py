@@ -1,7 +1,7 @@
 """The fine stage: DMTet against the views at full resolution."""
 
+import dataclasses
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ _RETRIANGULATE_EVERY, _PERCEPTUAL_EVERY = 4, 8
 _RATE_CELLS = 0.03
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class FineSettings:
     steps: int
     faces: int  # about how many the dense surface has
@@ -26,7 +26,7 @@ class FineSettings:
     pixels: int = 6144  # shaded a step
     perceptual_px: int = 64
     distill_steps: int = 0
-    weights: Weights = Weights()
+    weights: Weights = dataclasses.field(default_factory=Weights)
 
 
 class Refinement:

@@ -1,7 +1,7 @@
 """Views to a dense surface: carve, NeRF, DMTet, distillation, colour."""
 
+import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 import torch
@@ -32,16 +32,16 @@ _QUICK_PX, _FINAL_PX = 96, 384  # depth maps for the first light and the preview
 _LEAST_OVERLAP = 0.5  # of the hull with the silhouettes; real orbits give 0.9 or more
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Preset:
     carve: CarveSettings
     coarse: CoarseSettings
     fine: FineSettings
-    light: LightSettings = LightSettings()
+    light: LightSettings = dataclasses.field(default_factory=LightSettings)
     predict_normals: bool = False
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Guides:
     """The pretrained models that guide the optimisation."""
 

@@ -63,10 +63,6 @@ class Cameras:
     def unproject(self, uv: Tensor, depth: Tensor) -> Tensor:
         return self.positions[:, None] + self.rays(uv) * depth[..., None]
 
-    def towards(self, points: Tensor) -> Tensor:
-        """Unit vectors [views, p, 3] from points to each camera."""
-        return F.normalize(self.positions[:, None] - points, dim=-1)
-
 
 def pixel_uv(size: int, device: torch.device) -> Tensor:
     """The centres of a square frame's pixels, [size, size, 2]."""
