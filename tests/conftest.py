@@ -1,6 +1,13 @@
 import pytest
 
 
+@pytest.fixture
+def journal(tmp_path_factory):
+    from colour_pipeline import Journal
+
+    return Journal(tmp_path_factory.mktemp("journal") / "calls")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

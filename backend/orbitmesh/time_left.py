@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from datetime import timedelta
 
 from .events import Progress
 
@@ -11,6 +12,11 @@ SHARES = {"views": 9.0, "coarse": 3.0, "fine": 5.0, "asset": 2.0}
 
 def timed_stages(views: bool, mesh: bool) -> tuple[str, ...]:
     return ("views",) * views + ("coarse", "fine", "asset") * mesh
+
+
+def time_left_text(seconds: float | None) -> str:
+    """Such as "0:01:24 left", or nothing if there is no estimate or no time left."""
+    return f"{timedelta(seconds=round(seconds))} left" if seconds else ""
 
 
 class TimeLeft:

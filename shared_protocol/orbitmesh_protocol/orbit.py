@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .errors import OrbitmeshError
+from .json_file import parse_json
 from .options import ELEVATION_DEG, check_number
 
 FRAMES = 21
@@ -35,22 +36,16 @@ def _angles(name: str, values: Iterable[float]) -> tuple[float, ...]:
         angles = tuple(float(value) for value in values)
     except (TypeError, ValueError, OverflowError):
         raise OrbitmeshError(f"The orbit's {name} must be a list of numbers.") from None
-    if len(angles) != FRAMES or not all(map(math.isfinite, angles)):
-        raise OrbitmeshError(f"The orbit's {name} must be {FRAMES} finite numbers; there are {len(angles)} values.")
+    if len(angles) != FRAMES:
+        raise OrbitmeshError(f"The orbit's {name} must be {FRAMES} numbers; there are {len(angles)}.")
+    for place, angle in enumerate(angles, 1):
+        if not math.isfinite(angle):
+            raise OrbitmeshError(f"Value {place} of the orbit's {name} is {angle}. It must be a finite number.")
     return angles
 
 
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    fields: dict[str, object] = {}
-    for key, value in pairs:
-        if key in fields:
-            raise OrbitmeshError(f'The orbit file gives "{key:.40}" twice. Remove one of them.')
-        fields[key] = value
-    return fields
-
-
 def _numbers(key: str, written: object) -> list[float]:
-    values = written if isinstance(written, list) else [written]
+    values: list = written if isinstance(written, list) else [written]
     for place, value in enumerate(values, 1):
         if isinstance(value, bool) or not isinstance(value, int | float):
             raise OrbitmeshError(
@@ -103,10 +98,7 @@ class Orbit:
 
         One elevation stands for all views, and azimuths that are left out are spaced evenly.
         """
-        try:
-            fields = json.loads(data, object_pairs_hook=_without_repeats)
-        except (ValueError, RecursionError) as error:
-            raise OrbitmeshError(f"The orbit file is not valid JSON: {error}.") from None
+        fields = parse_json(data, "The orbit file")
         keys = '"elevations_deg" and, optionally, "azimuths_deg"'
         if not isinstance(fields, dict):
             raise OrbitmeshError(f"An orbit file holds an object in braces, with {keys}.")

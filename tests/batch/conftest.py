@@ -1,11 +1,6 @@
 import pytest
 
-from colour_pipeline import Journal, write_picture
-
-
-@pytest.fixture
-def journal(tmp_path_factory):
-    return Journal(tmp_path_factory.mktemp("journal") / "calls")
+from colour_pipeline import write_picture
 
 
 @pytest.fixture(autouse=True)

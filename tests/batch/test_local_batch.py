@@ -82,10 +82,21 @@ def test_pictures_with_one_name_get_a_prop_each(journal):
 
 
 def test_a_prop_keeps_its_name_and_no_name_is_anothers_lod():
-    Ledger(Path("out")).record("a", "a.png", "0")
-    labels = ["a.jpg", "a.png", "a_LOD1.png", "B.png", "b.png"]
-    assert Ledger(Path("out")).names(labels) == ["a_jpg", "a", "a_LOD1_png", "B_png", "b_png_2"]
-    assert Ledger(Path("out")).names(["a.webp"]) == ["a_webp"]
+    def named(*pictures):
+        return Ledger(Path("out")).names(list(map(Path, pictures)))
+
+    Ledger(Path("out")).record("a", Path("a.png"), b"", "0")
+    assert named("a.jpg", "a.png", "a_LOD1.png", "B.png", "b.png") == ["a_jpg", "a", "a_LOD1_png", "B_png", "b_png_2"]
+    assert named("a.webp") == ["a_webp"]
+
+
+def test_a_moved_picture_keeps_its_prop_and_a_namesake_from_elsewhere_gets_another(journal, capsys):
+    assert run(journal.factory(), *BATCH) == 0
+    Path("in").rename("moved")
+    write_picture(Path("other/red.png"), "grey")
+    assert [run(journal.factory(), "generate", folder, "-o", "out") for folder in ("moved", "other")] == [0, 0]
+    assert "0 made, 3 already done" in capsys.readouterr().out
+    assert mesh_colours("out") == {"red.glb": "red", "green.glb": "green", "blue.glb": "blue", "red_png.glb": "grey"}
 
 
 def test_the_pictures_own_folder_can_take_the_props_and_its_own_meshes_are_left_alone(journal, capsys):

@@ -7,19 +7,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from colour_pipeline import Journal, mesh_colour, square_views, write_picture
+from colour_pipeline import mesh_colour, square, square_views, write_picture
 from orbitmesh.inputs.views import read_views, write_views
 from orbitmesh_protocol import __version__
 from orbitmesh_protocol.orbit import Orbit
+from picture_variants import FAULTS, write_variant
 from running_cli import names, run, started
 from tiny_checkpoint import tiny_checkpoint
 
 SERVER = "orbitmesh://token@127.0.0.1:1"
-
-
-@pytest.fixture
-def journal(tmp_path_factory):
-    return Journal(tmp_path_factory.mktemp("journal") / "calls")
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +37,9 @@ def test_version(capsys):
     assert capsys.readouterr().out == f"orbitmesh {__version__}\n"
 
 
-@pytest.mark.parametrize("command", ["generate", "views", "reconstruct", "doctor", "serve", "address"])
+@pytest.mark.parametrize(
+    "command", ["generate", "views", "reconstruct", "doctor", "serve", "address", "new-token", "jobs"]
+)
 def test_each_command_has_help(command, capsys):
     assert run(None, command, "--help") == 0
     assert capsys.readouterr().out.startswith(f"usage: orbitmesh {command}")
@@ -151,6 +149,13 @@ def test_a_mistake_gets_one_line_before_any_model_loads(journal, capsys, line, w
     assert all(notice.startswith("Left out") for notice in notices)
     assert not journal.calls("load")
     assert names(Path()) == before
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_faulty_picture_is_named_with_its_cause_before_any_model_loads(journal, capsys, name):
+    assert run(journal.factory(), "generate", write_variant(name, square("red"), Path()), "-o", "prop.glb") == 1
+    message = capsys.readouterr().err
+    assert name in message and FAULTS[name][1] in message and not journal.calls("load")
 
 
 def test_missing_weights_are_reported_before_the_views(journal, capsys):

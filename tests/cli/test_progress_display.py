@@ -1,5 +1,6 @@
 import io
 
+import pytest
 from rich.console import Console
 
 from orbitmesh.cli import progress
@@ -20,7 +21,7 @@ def shown(events, terminal):
 
 def test_a_terminal_gets_a_bar_with_the_time_left():
     text = shown([Progress("views", step, 50) for step in range(21)], terminal=True)
-    assert "Drawing views" in text and "━" in text and "20/50" in text and "01:00" in text
+    assert "Drawing views" in text and "━" in text and "20/50" in text and "0:01:00 left" in text
 
 
 def test_a_log_gets_a_few_plain_lines_with_the_time_left():
@@ -34,5 +35,7 @@ def test_downloads_count_bytes_and_notices_stay_as_written():
     assert text == "Downloading weights: 0 bytes/9.4 GB\n[red]a[/b] :smile:\n"
 
 
-def test_every_stage_has_a_label():
-    assert set(STAGES) <= set(progress.LABELS)
+@pytest.mark.parametrize("stage", [*STAGES, "batch"])
+def test_every_stage_has_a_label_and_a_time_left(stage):
+    line = shown([Progress(stage, step, 50) for step in range(9)], terminal=False).splitlines()[-1]
+    assert line.startswith(progress.LABELS[stage]) and line.endswith("0:01:24 left")

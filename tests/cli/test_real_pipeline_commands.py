@@ -12,11 +12,14 @@ import trimesh
 from PIL import Image
 
 import known_prop
+from oracle import oracle
 from orbitmesh import doctor, weights
-from orbitmesh.inputs.picture import decode_picture
+from orbitmesh.inputs.framing import frame_picture
+from orbitmesh.inputs.picture import decode_picture, on_white
 from orbitmesh.inputs.views import read_views
 from orbitmesh.pipeline import Pipeline
 from orbitmesh.selfcheck import example_picture, judge_mesh, judge_views
+from picture_variants import write_variant
 from running_cli import names, run, started
 from tiny_checkpoint import tiny_checkpoint
 
@@ -36,6 +39,40 @@ class FaultyViews(known_prop.KnownViews):
     def sample(self, image, orbit, **settings):
         frames = super().sample(image, orbit, **settings)
         return np.concatenate([self.fault(frames[:-1]), frames[-1:]])
+
+
+def knowing_pipeline(picture):
+    """The real sampler around a denoiser that knows the prop, as it is framed in `picture`."""
+    framed = on_white(frame_picture(decode_picture(picture), 64))
+    model = oracle(lambda orbit, size: known_prop.framed_like(framed, orbit))
+    return Pipeline("cpu", view_model=model, presets=known_prop.toy_presets())
+
+
+def test_generate_returns_the_prop_that_the_denoiser_knows_upright_and_unmirrored():
+    pipeline = knowing_pipeline(known_prop.picture())
+    small = ("--size", 64, "--steps", 3, "--triangles", 2000, "--texture-size", 128)
+    assert run(lambda device: pipeline, "generate", "prop.png", "-o", "prop.glb", *small) == 0
+
+    mesh = trimesh.load("prop.glb", force="mesh")
+    colours = mesh.visual.to_color().vertex_colors[:, :3]
+    points = mesh.vertices[:, [0, 2, 1]] * [1, -1, 1]  # glTF's +Y is up
+    low, high = (known_prop.CENTRES.T - known_prop.RADII).min(1), (known_prop.CENTRES.T + known_prop.RADII).max(1)
+    assert points[:, 2].min() == pytest.approx(0, abs=1e-6)
+    points = low + (points - points.min(0)) * (high - low)[2] / np.ptp(points[:, 2])  # framing moves and scales it
+    assert np.abs(known_prop.distance(points)).mean() < 0.02
+    looks_like = np.abs(colours[:, None] - known_prop.COLOURS).sum(-1).argmin(1)
+    for ball, (centre, radius, _) in enumerate(known_prop.BALLS.values()):
+        assert np.linalg.norm(np.median(points[looks_like == ball], 0) - centre) < radius
+    mesh.merge_vertices(merge_tex=True, merge_norm=True)
+    assert mesh.is_watertight and mesh.volume > 0
+
+
+@pytest.mark.parametrize("name", ["phone.jpg", "cmyk.jpg", "adobe rgb.png", "UPPER.PNG", "我的 道具 (1).png"])
+def test_a_picture_reaches_the_input_view_as_the_decoder_frames_it(name):
+    picture = write_variant(name, decode_picture(known_prop.picture()), Path())
+    pipeline = knowing_pipeline(picture.read_bytes())
+    assert run(lambda device: pipeline, "views", picture, "-o", "views", "--size", 64, "--steps", 1) == 0
+    np.testing.assert_array_equal(Image.open("views/20.png"), frame_picture(decode_picture(picture.read_bytes()), 64))
 
 
 def test_the_tiny_checkpoint_draws_views_but_its_noise_makes_no_mesh(capsys):

@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 import known_prop
-from orbitmesh.inputs.elevation import estimate_elevation, static_cameras
+from orbitmesh.inputs.elevation import fit_static_orbit, static_cameras
 from orbitmesh.inputs.matte import matte_orbit
 from orbitmesh.inputs.picture import decode_picture, on_white
 from orbitmesh.inputs.views import read_views
@@ -92,14 +92,14 @@ def test_frames_that_are_cut_out_already_are_kept():
 @pytest.mark.parametrize("elevation_deg", [-40, 0, 25, 70])
 def test_elevation_from_outlines(elevation_deg):
     views = known_prop.views(Orbit.named("static", elevation_deg), 128)
-    assert estimate_elevation(views.rgba) == pytest.approx(elevation_deg, abs=1)
+    assert fit_static_orbit(views.rgba).elevation_deg == pytest.approx(elevation_deg, abs=1)
 
 
 @pytest.mark.parametrize("elevation_deg", [-30, 55])
 def test_elevation_of_a_round_object_from_its_pattern(elevation_deg):
     waves = np.random.default_rng(0).normal(0, 9, (3, 12))
     rgba = ball(static_cameras(elevation_deg, 21), 288, lambda n, _: 128 + 25 * np.sin(n @ waves).sum(-1)[..., None])
-    assert estimate_elevation(rgba) == pytest.approx(elevation_deg, abs=1)
+    assert fit_static_orbit(rgba).elevation_deg == pytest.approx(elevation_deg, abs=1)
 
 
 def elevation_of(views):

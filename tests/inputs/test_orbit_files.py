@@ -54,6 +54,8 @@ def test_azimuths_are_relative_to_the_last(turn):
     [
         (b"", "not valid JSON"),
         (b'{"elevations_deg": [10,\n20 30]}', "line 2"),
+        (b'{\n// level\n"elevations_deg": 10}', "line 2, column 1 has '// level'.*no comments"),
+        (b'{"elevations_deg": [10,]}', "no comma before a closing bracket"),
         (b"[10, 20]", "object in braces"),
         (b"{}", "no elevations"),
         (b'{"elevations_deg": 1, "elevations_deg": 2}', "twice"),
@@ -63,7 +65,7 @@ def test_azimuths_are_relative_to_the_last(turn):
         (written(elevations_deg=True), "is true"),
         (written(azimuths_deg=None), "is null"),
         (written(elevations_deg=[10] * 20), "there are 20"),
-        (written(elevations_deg=float("nan")), "finite"),
+        (written(elevations_deg=[10, float("nan")] + [10] * 19), "Value 2 .* is nan"),
         (written(elevations_deg=10**400), "numbers"),
         (written(elevations_deg=100), "from -90 to 90"),
         (written(azimuths_deg=EVEN[::-1]), "must rise"),

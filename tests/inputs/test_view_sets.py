@@ -65,8 +65,8 @@ def describe(folder, path="{:02}.png", poses=SINE.camera_to_world, name="transfo
 def save_video(path, frames, full_range=False, **options):
     with av.open(path, "w", options=options) as video:
         stream = video.add_stream("libx264", 7, options={"crf": "15"})
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt = "yuvj420p" if full_range else "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
+        stream.codec_context.pix_fmt = "yuvj420p" if full_range else "yuv420p"
         for frame in frames:
             video.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         video.mux(stream.encode())
@@ -167,6 +167,13 @@ def test_large_frames_are_scaled_down(tmp_path):
 def test_a_faulty_transforms_file_is_refused_by_its_cause(fields, message, tmp_path):
     with pytest.raises(OrbitmeshError, match=message):
         read_views(describe(save_frames(tmp_path, SINE.rgba), **fields))
+
+
+def test_a_key_given_twice_is_refused(tmp_path):
+    file = describe(save_frames(tmp_path, SINE.rgba)) / "transforms.json"
+    file.write_text('{"camera_angle_x": 0.7, ' + file.read_text()[1:])
+    with pytest.raises(OrbitmeshError, match='"camera_angle_x" twice'):
+        read_views(tmp_path)
 
 
 def test_frames_in_natural_order_among_stray_files(tmp_path):

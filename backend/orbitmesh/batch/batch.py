@@ -9,9 +9,10 @@ from orbitmesh_protocol.prop import Prop
 from ..asset.export import SUFFIXES, lod_path, write_props
 from ..events import Notice, Progress, Report
 from ..files import check_writable, replacing
+from ..inputs.picture import read_file
 from .dispatch import Dispatcher, Listener
 from .ledger import Ledger
-from .pictures import CONTACT_SHEET, find_pictures, read_picture
+from .pictures import CONTACT_SHEET, find_pictures
 from .recipe import Recipe
 from .rescue import rescue_views
 from .sheet import Cell, contact_sheet, portrait
@@ -27,7 +28,7 @@ class Batch:
             raise OrbitmeshError(f"{output} names a file, and a batch needs a folder. Choose another -o.")
         check_writable(output / CONTACT_SHEET)
         self._ledger = Ledger(output)
-        names = self._ledger.names(list(pictures))
+        names = self._ledger.names(list(pictures.values()))
         self._tasks = [Task(path, label, name) for (label, path), name in zip(pictures.items(), names, strict=True)]
         self.pending = [task for task in self._tasks if not self._is_done(task)]
         self._outcomes: dict[Task, str | None] = {}
@@ -81,21 +82,21 @@ class Batch:
         if recorded is None or not all(file.is_file() for file in files):
             return False
         try:
-            return recorded == self._recipe.fingerprint(read_picture(task.picture))
+            return recorded == self._recipe.fingerprint(read_file(task.picture))
         except (OrbitmeshError, OSError):
             return False  # its turn in the batch will report why
 
     def _make(self, worker: Worker, task: Task, report: Report) -> None:
-        picture = read_picture(task.picture)
+        picture = read_file(task.picture)
         check_writable(self._mesh(task))
 
         def save(props: list[Prop]) -> None:
-            self._ledger.record(task.name, task.label, None)
+            self._ledger.record(task.name, task.picture, picture, None)
             write_props(props, self._mesh(task))
             task.views = None
             with replacing(self._ledger.portrait(task.name)) as temporary:
                 portrait(props[0]).save(temporary, "PNG")
-            self._ledger.record(task.name, task.label, self._recipe.fingerprint(picture))
+            self._ledger.record(task.name, task.picture, picture, self._recipe.fingerprint(picture))
 
         worker.make(task, picture, report, save)
 

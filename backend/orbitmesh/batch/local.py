@@ -1,14 +1,11 @@
 """One worker process for each of this machine's GPUs."""
 
-import multiprocessing
-import os
-import signal
-import threading
 from contextlib import suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from ..children import spawn
 from ..events import Event, Notice, Progress, Report
 from .recipe import MakePipeline, Recipe
 from .workers import Host, PipelineWorker, WorkerLostError
@@ -21,13 +18,7 @@ class LocalWorker(PipelineWorker):
         self._process: BaseProcess | None = None
 
     def _launch(self) -> None:
-        context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
-        self._connection, theirs = context.Pipe()
-        # Not a daemon, which could start no processes of its own.
-        process = context.Process(target=_work, args=(theirs, *self._host_arguments))
-        with theirs:
-            process.start()
-        self._process = process
+        self._process, self._connection = spawn(_work, *self._host_arguments)
         if self._stopped.is_set():
             self._kill()
 
@@ -62,8 +53,6 @@ def local_workers(device: str | None, recipe: Recipe, make_pipeline: MakePipelin
 
 
 def _work(connection: Connection, make_pipeline: MakePipeline, device: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends Ctrl+C to every process, and the batch decides
-    threading.Thread(target=_die_with_parent, daemon=True).start()
     host = Host(make_pipeline, device)
 
     def report(event: Event) -> None:
@@ -74,10 +63,3 @@ def _work(connection: Connection, make_pipeline: MakePipeline, device: str) -> N
         while True:
             method, arguments = connection.recv()
             connection.send(host.call(method, arguments, report))
-
-
-def _die_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    wait([parent.sentinel])
-    os._exit(1)

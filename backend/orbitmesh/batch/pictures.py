@@ -1,4 +1,4 @@
-"""Finds and reads picture files."""
+"""Finds the pictures of a batch."""
 
 from collections import Counter
 from pathlib import Path
@@ -11,16 +11,7 @@ from ..inputs.picture import SUFFIXES
 CONTACT_SHEET = "contact_sheet.png"
 # Formats that cannot be read are listed too: such a picture must fail aloud, not pass for a stray file.
 EXTENSIONS = (*SUFFIXES, ".dds", ".exr", ".heic", ".heif", ".jp2", ".jxl")
-MAX_BYTES = 10**9
 STRAYS_NAMED = 5
-
-
-def read_picture(path: Path) -> bytes:
-    if not path.exists():
-        raise OrbitmeshError(f"There is no picture at {path}.")
-    if path.stat().st_size > MAX_BYTES:
-        raise OrbitmeshError(f"{path} is past the limit of {MAX_BYTES // 10**9} GB for a picture. Scale it down.")
-    return path.read_bytes()
 
 
 def find_pictures(paths: list[Path], output: Path, report: Report) -> dict[str, Path]:

@@ -1,16 +1,17 @@
 """The commands and options that users type."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from orbitmesh_protocol import __version__
+from orbitmesh_protocol import __version__, keys
 from orbitmesh_protocol.options import MODELS, ORIGINS, QUALITIES, MeshOptions, ViewOptions, default_steps
 from orbitmesh_protocol.orbit import DEFAULT_ELEVATION_DEG, KINDS
 
-from . import remote
-
+LOCAL = "local"
 ORBITS = "|".join((*KINDS, "FILE.json"))
 
 
@@ -24,9 +25,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"orbitmesh {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, module: str = "commands") -> argparse.ArgumentParser:
         subparser = subparsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        subparser.set_defaults(run=partial(_run, name))
+        subparser.set_defaults(run=partial(_run, module, name.replace("-", "_")))
         return subparser
 
     generate = command("generate", "make a mesh from a picture, or one from each picture in a folder")
@@ -63,7 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_mesh(reconstruct)
     _add_running(reconstruct)
 
-    remote.add_commands(subparsers)
+    _add_backend_commands(command)
 
     doctor = command("doctor", "show the device, weights, rasteriser and encoder, and how to get what is missing")
     doctor.add_argument("--full", action="store_true", help="also run a picture end to end and check the result")
@@ -75,10 +76,36 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(name: str, args: argparse.Namespace) -> int:
-    from . import commands  # Pillow and rich, which --help need not wait for
+def _run(module: str, function: str, args: argparse.Namespace) -> int:
+    """Imports late, so that --help waits for no library, and a command only for its own."""
+    return getattr(import_module(f".{module}", __package__), function)(args)
 
-    return getattr(commands, name)(args)
+
+def _add_backend_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
+    add = command("serve", "run jobs for Blender and for --backend", "serving").add_argument
+    add("--listen", default=f"{keys.LOOPBACK}:{keys.DEFAULT_PORT}", metavar="HOST:PORT", help="default: %(default)s")
+    add("--data-dir", type=Path, metavar="DIR", help="where jobs are kept (default: ~/.orbitmesh/data)")
+    add("--checkpoint", type=Path, metavar="FILE", help="an SV3D .safetensors file already on disk")
+    add("--device", help="cpu, cuda:1, or several as cuda:0,cuda:2 (default: every GPU, or else the CPU)")
+    add("--quota", type=float, metavar="GB", help="disk space for jobs (default: 20)")
+    add("--queue-length", type=int, metavar="N", help="the most jobs queued or running (default: 100)")
+    add(
+        "--hang-after",
+        type=float,
+        metavar="SECONDS",
+        help="fail a job that shows no progress for this long (default: 900 on a GPU, 7200 on a CPU)",
+    )
+
+    address = command("address", "print this machine's backend address, to paste into Blender", "serving")
+    address.add_argument("--host", help="the name or IP address by which the other machine reaches this one")
+
+    command("new-token", "replace the token, which shuts out everyone who has the old address", "serving")
+
+    add = command("jobs", "list a backend's jobs, or fetch, finish, cancel or delete one", "jobs").add_argument
+    add("action", nargs="?", default="list", choices=("list", "fetch", "finish", "cancel", "delete"))
+    add("job", nargs="?", metavar="JOB", help="the job's id, or its start")
+    add("-o", "--output", type=Path, metavar="OUT", help="fetch: a .glb or .obj file, or a folder for the views")
+    add("--backend", default=LOCAL, metavar="ADDRESS", help="an address, @FILE that holds one, or local (the default)")
 
 
 def _add_output(parser: argparse.ArgumentParser, metavar: str, meaning: str) -> None:

@@ -9,11 +9,10 @@ from orbitmesh_protocol.orbit import Orbit
 from orbitmesh_protocol.prop import Prop
 
 from ..asset.export import check_output, lod_path, write_props
-from ..batch.pictures import read_picture
 from ..batch.recipe import Recipe
 from ..batch.rescue import rescue_views
 from ..events import Notice, Report
-from ..inputs.picture import decode_picture
+from ..inputs.picture import check_visible, decode_picture, read_file
 from ..viewset import ViewSet
 from . import remote, settings
 from .many import generate_many
@@ -161,8 +160,8 @@ def _save_views(drawn: ViewSet, folder: Path, report: Report) -> None:
 
 
 def _checked_picture(path: Path) -> bytes:
-    picture = read_picture(path)
-    decode_picture(picture, str(path))
+    picture = read_file(path)
+    check_visible(decode_picture(picture, str(path)), str(path))
     return picture
 
 

@@ -44,7 +44,7 @@ def _workers(args: Namespace, recipe: Recipe) -> AbstractContextManager[Sequence
 
 def _server_devices(address: str) -> int:
     """Also refuses an unreachable server once, not once a picture."""
-    with remote._client(address) as client:
+    with remote.client_for(address) as client:
         Attendant(client, ignore)
         assert client.server is not None
         return len(client.server.devices)

@@ -2,14 +2,15 @@
 
 import threading
 from dataclasses import dataclass
-from datetime import timedelta
 
 from rich.console import Console
 from rich.filesize import decimal
-from rich.progress import BarColumn, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, ProgressColumn, Task, TaskID, TextColumn
 from rich.progress import Progress as Bars
+from rich.text import Text
 
 from ..events import Event, Notice, Progress
+from ..time_left import TimeLeft, time_left_text
 
 LABELS = {
     "queue": "Waiting in the queue",
@@ -23,14 +24,22 @@ LABELS = {
     "batch": "Props",
 }
 LINE_EVERY_S = 15
-SPEED_WINDOW_S = 3600  # a step on a CPU, or a prop in a batch, outlasts rich's default window
 
 
 @dataclass
 class _Row:
     task: TaskID
     progress: Progress
+    time_left: TimeLeft
     printed_at: float
+
+
+class _TimeLeftColumn(ProgressColumn):
+    """Counts down between steps too, which on a CPU are minutes apart."""
+
+    def render(self, task: Task) -> Text:
+        seconds = None if task.finished else task.fields["time_left"].stage_seconds()
+        return Text(time_left_text(seconds), "progress.remaining")
 
 
 class Display:
@@ -42,9 +51,8 @@ class Display:
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TextColumn("{task.fields[count]}", justify="right"),
-            TimeRemainingColumn(elapsed_when_finished=True),
+            _TimeLeftColumn(),
             console=self._console,
-            speed_estimate_period=SPEED_WINDOW_S,
             disable=not self._console.is_interactive,
         )
         self._rows: dict[str, _Row] = {}
@@ -84,15 +92,17 @@ class Display:
                 self._bars.remove_task(row.task)
             elif row:  # a stage's last step may go unreported, as when a server is polled
                 self._bars.update(row.task, completed=row.progress.total, count="")
-            task = self._bars.add_task(label, total=progress.total, completed=progress.done, count=count)
-            row = self._rows[subject] = _Row(task, progress, now)
+            time_left = TimeLeft(stages=(), clock=self._console.get_time)
+            task = self._bars.add_task(label, total=progress.total, count=count, time_left=time_left)
+            row = self._rows[subject] = _Row(task, progress, time_left, now)
         row.progress = progress
+        row.time_left.update(progress)
         self._bars.update(row.task, total=progress.total, completed=progress.done, count=count)
         due = begins or progress.done == progress.total or now - row.printed_at >= LINE_EVERY_S
         if self._bars.disable and due:
             row.printed_at = now
-            left = next(task.time_remaining for task in self._bars.tasks if task.id == row.task)
-            self._print(f"{label}: {count}" + (f", {timedelta(seconds=left)} left" if left else ""))
+            left = time_left_text(row.time_left.stage_seconds())
+            self._print(f"{label}: {count}" + (left and f", {left}"))
 
     def _print(self, text: str) -> None:
         self._console.out(text, highlight=False)

@@ -68,7 +68,7 @@ class Key:
     def __init__(self, rgb: np.ndarray, backdrop: Backdrop) -> None:
         self.shape, self.floor = rgb.shape[:2], backdrop.floor
         low, high = (tuple((backdrop.colour + sign * backdrop.floor).tolist()) for sign in (-1, 1))
-        x, y, width, height = cv2.boundingRect(~cv2.inRange(rgb, low, high))
+        x, y, width, height = cv2.boundingRect(cv2.bitwise_not(cv2.inRange(rgb, low, high)))
         # Everything below works inside this box, which halves the time on SV3D's frames.
         self.box = np.s_[max(y - 8, 0) : y + height + 8, max(x - 8, 0) : x + width + 8]
         self.rgb = rgb[self.box]
@@ -203,5 +203,5 @@ def with_alpha(rgb: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     trust = alpha**4 * (0.02 + solid.astype(np.float32))
     spread = cv2.GaussianBlur(np.dstack([rgb * trust[..., None], trust]), (7, 7), 1.0)[edge]
     rgba = np.dstack([rgb * solid[..., None], np.rint(255 * alpha).astype(np.uint8)])
-    rgba[(*edge, slice(3))] = np.rint(spread[:, :3] / np.maximum(spread[:, 3:], 1e-30)).clip(0, 255)
+    rgba[..., :3][edge] = np.rint(spread[:, :3] / np.maximum(spread[:, 3:], 1e-30)).clip(0, 255)
     return rgba

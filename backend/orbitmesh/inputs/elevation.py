@@ -108,8 +108,3 @@ def fit_static_orbit(rgba: np.ndarray, fov_deg: float = FOV_DEG) -> StaticFit:
     elevation_deg = round(float((backward if clockwise else forward)[1]), 1)
     misfit = np.abs(grazing_px(elevation_deg, (-360 if clockwise else 360) / count)).mean() / min(rgba.shape[1], _SIZE)
     return StaticFit(elevation_deg, clockwise, bool(misfit < _MAX_MISFIT))
-
-
-def estimate_elevation(rgba: np.ndarray, fov_deg: float = FOV_DEG) -> float:
-    """Degrees above the horizon of a static orbit's matted frames."""
-    return fit_static_orbit(rgba, fov_deg).elevation_deg

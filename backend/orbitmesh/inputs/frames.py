@@ -12,12 +12,11 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import SIZE_PX
 from orbitmesh_protocol.orbit import FRAMES
 
-from .picture import MAX_PIXELS, SUFFIXES, decode_picture, open_picture, shrink, to_rgba
+from .picture import MAX_PIXELS, SUFFIXES, decode_picture, open_picture, read_file, shrink, to_rgba
 
 VIEWS = (4, 400)
 MIN_SIDE_PX = 16
 MAX_SET_PIXELS = 64 * 1024**2
-MAX_FILE_BYTES = 2**30
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi")
 
 
@@ -34,12 +33,6 @@ def check_count(count: int, name: str) -> None:
 def side_limit(count: int) -> int:
     """The largest frame size in a set of `count` views."""
     return min(SIZE_PX[1], int((MAX_SET_PIXELS / count) ** 0.5))
-
-
-def read_file(path: Path) -> bytes:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise OrbitmeshError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB a file.")
-    return path.read_bytes()
 
 
 def numbered_pictures(folder: Path) -> list[Path]:
@@ -136,7 +129,7 @@ def _video(path: Path) -> Iterator[tuple[np.ndarray, float]]:
             if not video.streams.video:
                 raise OrbitmeshError(f"{path} holds no video.")
             stream = video.streams.video[0]
-            if stream.width * stream.height > MAX_PIXELS:
+            if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
                 raise OrbitmeshError(f"{path} is past the limit of {MAX_PIXELS // 10**6} megapixels a frame.")
             packets = []
             for packet in video.demux(stream):

@@ -12,7 +12,7 @@ from orbitmesh_protocol.orbit import DISTANCE, FOV_DEG
 from ..events import Notice, Report, ignore
 from .backdrop import Key, find_backdrop, with_alpha
 from .birefnet import segment
-from .picture import has_cutout, shrink
+from .picture import BLANK, FAINT, check_visible, has_cutout, shrink
 
 MAX_RATIO = 0.85  # SV3D's published inputs span 0.69 to 0.88 of the frame
 MIN_OBJECT_PX = 8
@@ -20,7 +20,6 @@ MIN_OBJECT_PX = 8
 _WORKING_PX = 1024
 _MAX_FADED = 0.1
 _INVISIBLE = 4
-_FAINT = 16  # alpha up to this is dust unless it borders the object
 
 
 def frame_picture(rgba: np.ndarray, size: int, report: Report = ignore, ratio: float | None = None) -> np.ndarray:
@@ -28,8 +27,7 @@ def frame_picture(rgba: np.ndarray, size: int, report: Report = ignore, ratio: f
 
     By default the ratio is chosen so that the object stays in view from every side.
     """
-    if rgba[..., 3].max() <= _FAINT:
-        raise OrbitmeshError("The picture is fully transparent. Make the object's layer visible and save it again.")
+    check_visible(rgba)
     cutout = _isolate(rgba if has_cutout(rgba) else _cut_out(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), report))
     cutout = shrink(cutout, 4 * size)
     height, width = cutout.shape[:2]
@@ -70,23 +68,23 @@ def _isolate(rgba: np.ndarray) -> np.ndarray:
     x, y, width, height = cv2.boundingRect(rgba[..., 3])
     rgba = rgba[y : y + height, x : x + width]
     alpha = np.ascontiguousarray(rgba[..., 3])
-    if alpha.size and alpha.max() > _FAINT:
+    if alpha.size and alpha.max() > FAINT:
         alpha = _without_dust(cv2.convertScaleAbs(alpha, alpha=255 / _opacity(alpha)))
         x, y, width, height = cv2.boundingRect(alpha)
-    if max(width, height) < MIN_OBJECT_PX or alpha.max() <= _FAINT:
-        raise OrbitmeshError("The picture is blank: no object stands out from its backdrop. Choose another picture.")
+    if max(width, height) < MIN_OBJECT_PX or alpha.max() <= FAINT:
+        raise OrbitmeshError(f"The picture {BLANK}")
     box = np.s_[y : y + height, x : x + width]
     return np.dstack([rgba[box][..., :3], alpha[box]])
 
 
 def _opacity(alpha: np.ndarray) -> int:
     """The layer's opacity: the highest alpha that more than a few stray pixels reach."""
-    at_least = np.cumsum(cv2.calcHist([alpha], [0], None, [256], [0, 256]).ravel()[:_FAINT:-1], dtype=float)
+    at_least = np.cumsum(cv2.calcHist([alpha], [0], None, [256], [0, 256]).ravel()[:FAINT:-1], dtype=float)
     return 255 - int(np.argmax(at_least > 0.01 * at_least[-1]))
 
 
 def _without_dust(alpha: np.ndarray) -> np.ndarray:
-    count, labels, stats, _ = cv2.connectedComponentsWithStats((alpha > _FAINT).view(np.uint8))
+    count, labels, stats, _ = cv2.connectedComponentsWithStats((alpha > FAINT).view(np.uint8))
     areas = stats[:, cv2.CC_STAT_AREA] * (np.arange(count) > 0)
     solid = np.bincount(labels[alpha > 127], minlength=count)
     keep = (areas > 2e-4 * areas.max()) & (solid > 0)

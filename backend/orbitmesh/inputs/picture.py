@@ -5,18 +5,29 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
+MAX_FILE_BYTES = 2**30
 MAX_PIXELS = 80_000_000
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".tga", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".psd")
+FAINT = 16  # alpha up to this is dust unless it borders the object
+BLANK = "is blank: no object stands out from its backdrop. Choose another picture."
 
 # Pillow knows more formats, but some of them (EPS) run an outside program on the file.
 _FORMATS = {"PNG", "JPEG", "WEBP", "TGA", "TIFF", "BMP", "GIF", "AVIF", "PSD"}
 _TOO_LARGE = f"is past the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down and try again."
+_FLAT = 3  # levels by which a codec or dithering varies one colour
+
+
+def read_file(path: Path) -> bytes:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise OrbitmeshError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB a file.")
+    return path.read_bytes()
 
 
 @contextmanager
@@ -47,6 +58,15 @@ def decode_picture(data: bytes, name: str = "The picture") -> np.ndarray:
     with open_picture(data, name) as image:
         ImageOps.exif_transpose(image, in_place=True)
         return to_rgba(image)
+
+
+def check_visible(rgba: np.ndarray, name: str = "The picture") -> None:
+    """Refuses what is plainly empty, which takes no cut-out and so no model."""
+    low, high = rgba.min(0).min(0), rgba.max(0).max(0)  # by rows first, which is many times faster than both at once
+    if high[3] <= FAINT:
+        raise OrbitmeshError(f"{name} is fully transparent. Make the object's layer visible and save it again.")
+    if (high - low).max() <= _FLAT:
+        raise OrbitmeshError(f"{name} {BLANK}")
 
 
 def to_rgba(image: Image.Image) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Cameras from a NeRF-style transforms.json, and frames redrawn for one square, centred pinhole lens."""
 
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -10,11 +9,12 @@ import cv2
 import numpy as np
 
 from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.json_file import parse_json
 
 from .backdrop import find_backdrop
-from .frames import check_count, read_file, read_pictures, side_limit
+from .frames import check_count, read_pictures, side_limit
 from .matte import focus_point
-from .picture import SUFFIXES, has_cutout
+from .picture import SUFFIXES, has_cutout, read_file
 
 VERSION_KEY, VERSION = "orbitmesh_version", 1
 NAMES = ("transforms.json", "transforms_train.json")
@@ -32,14 +32,11 @@ class Lens:
 
 
 def read_fields(path: Path) -> dict[str, Any]:
-    try:
-        fields = json.loads(read_file(path))
-    except (ValueError, RecursionError) as error:
-        raise OrbitmeshError(f"{path} is not valid JSON: {error}.") from None
+    fields = parse_json(read_file(path), str(path))
     frames = fields.get("frames") if isinstance(fields, dict) else None
     if not isinstance(frames, list) or not all(isinstance(frame, dict) for frame in frames):
         raise OrbitmeshError(f'{path} has no list of "frames", each with a "file_path" and a "transform_matrix".')
-    if fields.get(VERSION_KEY, VERSION) != VERSION:
+    if fields.get(VERSION_KEY, VERSION) not in (VERSION, str(VERSION)):
         raise OrbitmeshError(
             f"{path} is in format {fields[VERSION_KEY]!r}, not {VERSION}. Update orbitmesh to read it."
         )

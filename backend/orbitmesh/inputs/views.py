@@ -16,8 +16,9 @@ from orbitmesh_protocol.options import check_number
 from orbitmesh_protocol.orbit import DEFAULT_ELEVATION_DEG, FOV_DEG, FRAMES, Orbit
 
 from ..events import Notice, Report, ignore
+from ..files import check_writable
 from ..viewset import ViewSet
-from .elevation import estimate_elevation, fit_static_orbit, static_cameras
+from .elevation import fit_static_orbit, static_cameras
 from .frames import MIN_SIDE_PX, check_count, numbered_pictures, read_clip, read_pictures, side_limit
 from .matte import matte_orbit
 from .picture import has_cutout, on_white
@@ -41,7 +42,8 @@ def views_from_frames(
     else:
         if elevation_deg is None:
             rough = matte_orbit(frames, None)
-            elevation_deg = DEFAULT_ELEVATION_DEG if _fault(rough) else _announce(estimate_elevation(rough), report)
+            blank = _fault(rough)
+            elevation_deg = DEFAULT_ELEVATION_DEG if blank else _announce(fit_static_orbit(rough).elevation_deg, report)
         cameras = static_cameras(elevation_deg, len(frames))
     return ViewSet(matte_orbit(frames, cameras, report), cameras)
 
@@ -172,11 +174,7 @@ def _earlier_files(folder: Path) -> list[str]:
 
 def check_views_folder(folder: Path, count: int = FRAMES) -> None:
     """Refuses, before the long work, a folder that cannot be written or whose own files would be overwritten."""
-    try:
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise OrbitmeshError(f"Cannot write views to {folder}: {error.strerror}. Choose another folder.") from None
+    check_writable(folder / NAMES[0])
     earlier = _earlier_files(folder)
     for name in (NAMES[0], PREVIEW, *_frame_names(count)):
         if name not in earlier and (folder / name).exists():

@@ -1,6 +1,5 @@
 """A worker process as the server holds it. Nothing here waits for the process, except `close`."""
 
-import multiprocessing
 import os
 import signal
 import sys
@@ -8,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from ..children import spawn
 from .worker import work
 
 NEWS_PER_TURN = 100  # so that a talkative worker cannot keep clients waiting
@@ -15,12 +15,7 @@ NEWS_PER_TURN = 100  # so that a talkative worker cannot keep clients waiting
 
 class WorkerProcess:
     def __init__(self, pickled_factory: bytes, device: str | None) -> None:
-        context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
-        self._connection, theirs = context.Pipe()
-        # Not a daemon, which could start no processes of its own.
-        self._process = context.Process(target=work, args=(theirs, pickled_factory, device))
-        with theirs:
-            self._process.start()
+        self._process, self._connection = spawn(work, pickled_factory, device)
         assert self._process.pid
         self.pid = self._process.pid
         self.heard_at = time.monotonic()

@@ -1,7 +1,6 @@
 """The life of a worker process: it holds one pipeline, takes one job at a time, and dies with its server."""
 
 import ctypes
-import multiprocessing
 import os
 import pickle
 import signal
@@ -9,7 +8,7 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
 from orbitmesh_protocol.errors import OrbitmeshError
@@ -45,19 +44,10 @@ def work(connection: Connection, pickled_factory: bytes, device: str | None) -> 
 
 
 def _tie_to_server() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends Ctrl+C to every process, and the server decides
     if sys.platform != "win32":
         os.setsid()  # so that its own children can be killed with it
     if sys.platform == "linux":  # works even while a stuck library holds the interpreter's lock
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    server = multiprocessing.parent_process()
-    assert server is not None
-
-    def watch() -> None:
-        wait([server.sentinel])
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _identify(pipeline: "Pipeline") -> Found:
