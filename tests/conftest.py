@@ -1,4 +1,11 @@
+import os
+import sys
+
 import pytest
+
+# Container images often turn bytecode off. Each process that a test starts would then compile its libraries anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 @pytest.fixture

@@ -169,6 +169,12 @@ def test_a_faulty_transforms_file_is_refused_by_its_cause(fields, message, tmp_p
         read_views(describe(save_frames(tmp_path, SINE.rgba), **fields))
 
 
+@pytest.mark.parametrize("version", [1, 1.0, "1"])
+def test_the_version_may_be_respelt_by_another_json_tool(version, tmp_path):
+    views = read_views(describe(save_frames(tmp_path, SINE.rgba), orbitmesh_version=version))
+    np.testing.assert_array_equal(views.rgba, SINE.rgba)
+
+
 def test_a_key_given_twice_is_refused(tmp_path):
     file = describe(save_frames(tmp_path, SINE.rgba)) / "transforms.json"
     file.write_text('{"camera_angle_x": 0.7, ' + file.read_text()[1:])
