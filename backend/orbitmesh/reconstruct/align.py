@@ -14,6 +14,7 @@ from .tracks import Tracks, feature_tracks, outline_tracks
 _KNOTS, _KNOT_SPAN = 5, 0.7  # the warp is a grid of Gaussian bumps over the middle of the frame
 _TURN_PRIOR, _WARP_PRIOR = math.radians(3), 0.008  # the most that generated views are expected to be off
 _NEGLIGIBLE = 0.001  # radians, or uv
+_EXPLAINED = 0.002
 _TOLERANCE = 0.0015  # in uv: about what tracking achieves on true renders
 
 
@@ -100,6 +101,16 @@ def _gains(frames: Frames, tracks: Tracks) -> Tensor:
         miss = apart - offsets[:, None] + (share * offsets[:, None]).sum(0)
         weight = measured / (1 + (miss / 0.01) ** 2)
     return (-offsets).clamp(-0.15, 0.15).exp()
+
+
+def disagreement(frames: Frames, generator: torch.Generator) -> float:
+    """How far, in the world, the outlines still contradict each other, beyond what tracking error explains.
+
+    It is 0 for renders of one object, even from wrong cameras once aligned, and about 0.005 for SV3D's views.
+    """
+    uv, depth = frames.cameras.project(outline_tracks(frames, generator).points)
+    misses = (sample(frames.outline, uv)[:, 0] * depth / frames.cameras.focal).amax(0)
+    return max(float(misses.quantile(0.9)) - _EXPLAINED, 0)
 
 
 @torch.no_grad()

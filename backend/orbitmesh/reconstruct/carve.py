@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 
-from .align import AlignSettings, align
+from .align import AlignSettings, align, disagreement
 from .frames import Frames
 from .hull import visual_hull
 from .stereo import Depths, Sweep, fuse, match
@@ -31,31 +32,39 @@ class CarveSettings:
         return 1 + self.rounds + len(self.polish)
 
 
-def _swept(frames: Frames, hull: Volume, shape: Volume, sweep: Sweep) -> tuple[Volume, Depths]:
+class Carved(NamedTuple):
+    frames: Frames  # aligned
+    shape: Volume
+    depths: Depths | None
+    doubt: float  # the views' remaining disagreement
+
+
+def _swept(frames: Frames, hull: Volume, shape: Volume, sweep: Sweep, doubt: float) -> tuple[Volume, Depths]:
     found = match(frames, hull, depth_maps(frames.cameras, *shape.mesh(), min(sweep.size, frames.size) // 2), sweep)
-    return fuse(frames, hull, shape, found), found
+    return fuse(frames, hull, shape, found, doubt), found
 
 
 def carve(
     frames: Frames, settings: CarveSettings, generator: torch.Generator, part_done: Callable[[Volume], bool]
-) -> tuple[Frames, Volume, Depths | None]:
-    """The aligned frames, the shape and the stereo depths. `part_done` returns True to stop early."""
+) -> Carved:
+    """`part_done` returns True to stop early."""
     guide_voxels = min(_GUIDE_VOXELS, settings.voxels)
-    shape, found, settled = visual_hull(frames, guide_voxels, _LENIENT), None, False
+    shape, found, doubt, settled = visual_hull(frames, guide_voxels, _LENIENT), None, 0.0, False
     hurry = part_done(shape)
     for index in range(settings.rounds):
         if not (hurry or settled):
             depths = depth_maps(frames.cameras, *shape.mesh(), _GUIDE_PX)
             frames, moved = align(frames, depths, settings.align, generator)
             settled = not moved or index == settings.rounds - 1
-            hull = visual_hull(frames, settings.voxels if settled else guide_voxels, _STRICT)
+            doubt = disagreement(frames, generator)
+            hull = visual_hull(frames, settings.voxels if settled else guide_voxels, _STRICT + doubt)
             shape = hull.solid()
             if settings.search:
-                shape, found = _swept(frames, hull, shape, settings.search)
-                shape = continue_walls(frames, hull, shape, found) if settings.walls else shape
+                shape, found = _swept(frames, hull, shape, settings.search, doubt)
+                shape = continue_walls(frames, hull, shape, found, doubt) if settings.walls else shape
         hurry = part_done(shape)
     for sweep in settings.polish:
         if not hurry:
-            shape, found = _swept(frames, hull, shape, sweep)
+            shape, found = _swept(frames, hull, shape, sweep, doubt)
         hurry = part_done(shape)
-    return frames, shape.solid(), found
+    return Carved(frames, shape.solid(), found, doubt)

@@ -11,6 +11,7 @@ from ..render.fragments import gather
 LOBES, SHARPNESS = 24, 12.0
 COSINE_SHARPNESS, COSINE_AMPLITUDE = 2.133, 1.17  # the Gaussian that best stands in for a clamped cosine
 _DARKEST = 0.2  # of the brightest shading; dividing by less would only bring out noise
+_WHITEST = 0.95
 _SAMPLES, _CANDIDATES, _PARTNERS, _STEPS = 6000, 96, 4, 120
 
 
@@ -84,4 +85,7 @@ def fit_light(
             optimiser.zero_grad()
             (settings.constancy * constancy + settings.illumination * illumination + 0.002 * logits.var()).backward()
             optimiser.step()
-    return Light.scaled(logits.detach().exp())
+    light = Light.scaled(logits.detach().exp())
+    # A white prop must not burn out where the light is dim.
+    excess = ((value / light(normals)[:, 0]).quantile(0.97) / _WHITEST).clamp(min=1)
+    return Light(light.directions, light.amplitudes * excess)

@@ -1,6 +1,6 @@
 """What the fine stage minimises: agreement with the views, and priors on the shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,8 @@ from .frames import Frames
 from .lighting import Light
 from .perceptual import Perceptual
 from .stereo import Depths
+
+_DOUBT_THAT_DOUBLES = 0.003
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,17 @@ class Targets:
     frames: Frames
     depths: Depths | None
     normals: Tensor | None  # predicted, in the world: [views, 3, size, size], zero for views that were dropped
+    doubt: float  # how far the views disagree
 
 
 class Losses:
     def __init__(
         self, targets: Targets, size: int, field: Field, light: Light, perceptual: Perceptual, weights: Weights
     ) -> None:
-        self.targets, self.field, self.light, self.perceptual, self.weights = targets, field, light, perceptual, weights
-        self.size = size
+        self.targets, self.field, self.light, self.perceptual, self.size = targets, field, light, perceptual, size
+        # Following views that contradict each other makes lumps, so the priors take over as they do.
+        unsure = 1 + targets.doubt / _DOUBT_THAT_DOUBLES
+        self.weights = replace(weights, stereo=weights.stereo / unsure**2, bending=weights.bending * unsure)
         self.rgba = resize(targets.frames.rgba, size).permute(0, 2, 3, 1).contiguous()
         self.area = self.rgba[..., 3].sum((1, 2)).mean()
         self.stereo = torch.cat([targets.depths.depth, targets.depths.confidence], 1) if targets.depths else None

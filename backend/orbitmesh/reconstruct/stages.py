@@ -104,7 +104,7 @@ def reconstruct(
             show(frames, mesh)
         return count(_STEPS_A_PART)
 
-    frames, shape, depths = carve(frames, preset.carve, generator, carved)
+    frames, shape, depths, doubt = carve(frames, preset.carve, generator, carved)
     first = painted(frames, shape.mesh(), _QUICK_PX)
     field = Field(shape, generator)
     shape = fit_nerf(frames, shape, field, first.light, preset.coarse, generator, count)
@@ -115,7 +115,7 @@ def reconstruct(
     count = _Counter(report, "fine", fine.steps + fine.distill_steps * bool(guides.distill), count.hurry)
     normals = predicted_normals(frames, *mesh, guides.normals, report) if guides.normals and not count.hurry else None
     refinement = Refinement(
-        Targets(frames, depths, normals), shape, field, first.light, guides.perceptual, fine, generator
+        Targets(frames, depths, normals, doubt), shape, field, first.light, guides.perceptual, fine, generator
     )
     while refinement.done < fine.steps and not count.hurry:
         refinement.step()

@@ -12,6 +12,7 @@ from .visibility import FAR, widened
 from .volume import Volume, blur
 
 _FLAT = 0.003**2  # variance of a window that shows only 8-bit noise
+_DEPTH_DOUBT = 3  # depth error per unit of sideways error, between views 17 degrees apart
 
 
 @dataclass(frozen=True)
@@ -114,18 +115,25 @@ def _agreed(frames: Frames, found: Depths, tolerance: float) -> Depths:
 
 
 @torch.no_grad()
-def fuse(frames: Frames, hull: Volume, shape: Volume, found: Depths) -> Volume:
-    """The hull, carved where the depths see through it. Where they say nothing, `shape` stands."""
-    reach = 3 * hull.cell
+def fuse(frames: Frames, hull: Volume, shape: Volume, found: Depths, doubt: float) -> Volume:
+    """The hull, carved where the depths see through it. Where they say nothing, `shape` stands.
+
+    Views that disagree by `doubt` give uncertain depths. These carve only by what exceeds their error, and are
+    averaged as widely, so that real hollows stay and pits do not form.
+    """
+    error = _DEPTH_DOUBT * doubt
+    reach = 3 * hull.cell + error
     index = (hull.values < reach).flatten().nonzero()[:, 0]
     maps, sums = torch.cat([found.depth, found.confidence], 1), []
     for part in hull.points(index).split(1 << (20 if index.is_cuda else 14)):
         uv, depth = frames.cameras.project(part)
         seen, confidence = sample(maps, uv, "nearest").unbind(1)
-        gap = seen - depth
+        gap = seen - depth - error
         weight = confidence * (2 + 2 * gap / reach).clamp(0, 1)  # nothing is known far behind a surface
         sums.append(torch.stack([(weight * gap.clamp(-reach, reach)).sum(0), weight.sum(0)]))
     evidence = hull.values.new_zeros(2, hull.values.numel()).index_copy(1, index, torch.cat(sums, 1))
-    total, weight = blur(evidence.view(2, *hull.values.shape))
-    carved = (total + 0.15 * shape.at(hull.points()).view_as(total).clamp(-reach, reach)) / (weight + 0.15)
+    total, weight = evidence.view(2, *hull.values.shape)
+    before = blur(shape.values.clamp(-reach, reach))
+    change, weight = blur(torch.stack([total - weight * before, weight]), 0.72 + error / hull.cell)
+    carved = before + change / (weight + 0.15 + 16 * error)
     return hull.holding(torch.maximum(carved, hull.values)).solid()

@@ -94,16 +94,10 @@ def sealed(values: Tensor, outside: float) -> Tensor:
     return F.pad(values[1:-1, 1:-1, 1:-1], (1,) * 6, value=outside)
 
 
-def blur(values: Tensor, passes: int = 1) -> Tensor:
-    """A 1-2-1 filter along the last three axes."""
-    for axis in (-3, -2, -1) * passes:
-        count = values.shape[axis] - 1
-        pairs = values.narrow(axis, 0, count) + values.narrow(axis, 1, count)
-        total = torch.empty_like(values)
-        torch.add(
-            pairs.narrow(axis, 0, count - 1), pairs.narrow(axis, 1, count - 1), out=total.narrow(axis, 1, count - 1)
-        )
-        total.narrow(axis, 0, 1).copy_(pairs.narrow(axis, 0, 1) + 2 * values.narrow(axis, 0, 1))
-        total.narrow(axis, count, 1).copy_(pairs.narrow(axis, count - 1, 1) + 2 * values.narrow(axis, count, 1))
-        values = total.mul_(0.25)
+def blur(values: Tensor, cells: float = 0.72) -> Tensor:
+    """A Gaussian filter along the last three axes, whose cost does not grow with its standard deviation `cells`."""
+    for _ in range(3):
+        index = torch.arange(values.shape[-3], device=values.device)
+        kernel = F.threshold(torch.exp(-0.5 * ((index[:, None] - index) / cells) ** 2), 1e-3, 0)
+        values = torch.tensordot(values, kernel / kernel.sum(0), ([-3], [0]))
     return values

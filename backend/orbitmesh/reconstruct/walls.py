@@ -40,7 +40,7 @@ def _outside(hull: Volume, shape: Volume) -> np.ndarray:
     return np.concatenate([_few(sides), under[KDTree(base).query(under)[0] < _DEEP]])
 
 
-def continue_walls(frames: Frames, hull: Volume, shape: Volume, found: Depths) -> Volume:
+def continue_walls(frames: Frames, hull: Volume, shape: Volume, found: Depths, doubt: float) -> Volume:
     """If what was seen of a hollow is a thin wall of even thickness, empties the rest of it to the same thickness."""
     uv = pixel_uv(found.depth.shape[-1], found.depth.device).view(-1, 2)
     sure = found.confidence.flatten(1) > 0.5
@@ -56,7 +56,7 @@ def continue_walls(frames: Frames, hull: Volume, shape: Volume, found: Depths) -
         return shape
     # Whatever else was seen stays too, such as a boat's seats.
     kept = np.concatenate([outside, _few(seen[~in_hollow]), inner[~on_wall]])
-    return _emptied(shape, kept, max(wall, 2.5 * hull.cell))
+    return _emptied(shape, kept, max(wall, 2.5 * hull.cell) + 4 * doubt)
 
 
 def _emptied(shape: Volume, kept: np.ndarray, wall: float) -> Volume:
