@@ -15,7 +15,7 @@ from .portrait import draw_prop
 from .render.cameras import Cameras, resize, sample
 from .viewset import ViewSet
 
-# Published SV3D orbits score 0.92 to 0.98 at their own cameras, and 0.50 to 0.75 with the direction reversed.
+# Published SV3D orbits score 0.89 to 0.98 at their own cameras, and 0.40 to 0.82 with the direction reversed.
 VIEWS_OVERLAP = 0.85
 REVERSED_MARGIN = 0.01  # a round object fits both directions alike
 MESH_OVERLAP = 0.85

@@ -171,7 +171,7 @@ def test_a_faulty_transforms_file_is_refused_by_its_cause(fields, message, tmp_p
 
 @pytest.mark.parametrize("version", [1, 1.0, "1"])
 def test_the_version_may_be_respelt_by_another_json_tool(version, tmp_path):
-    views = read_views(describe(save_frames(tmp_path, SINE.rgba), orbitmesh_version=version))
+    views = read_views(describe(save_frames(tmp_path, SINE.rgba), orbitmesh_version=version, camera_angle_x=0.6))
     np.testing.assert_array_equal(views.rgba, SINE.rgba)
 
 
