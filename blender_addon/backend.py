@@ -153,7 +153,7 @@ def _server_status(server: ServerInfo, remote: Address | None) -> Status:
         return Status(headline, "ERROR", failed.problem)
     if weights and weights.status == "login":
         where = "the backend's machine" if remote else "this machine"
-        advice = f"SV3D's weights are missing. Accept their licence, then run `hf auth login` on {where}."
+        advice = f"SV3D's weights are missing. Accept their licence, then run `uvx hf auth login` on {where}."
         return Status(headline, "ERROR", advice, "licence", weights.page)
     if weights and weights.status == "download":
         advice = "The first job downloads SV3D's weights (9 GB). Their licence must be accepted first."

@@ -120,6 +120,14 @@ def for_job(context: bpy.types.Context) -> CameraPath:
     return read(curve)
 
 
+def object_at_centre(context: bpy.types.Context, path: CameraPath) -> bpy.types.Object | None:
+    """What would hide the prop from the picture's camera by enclosing it, as Blender's default cube does."""
+    outwards = (path.cameras()[-1, :3, 3] - path.centre) / path.distance
+    depsgraph = context.evaluated_depsgraph_get()
+    hit, _, normal, _, obj, _ = context.scene.ray_cast(depsgraph, path.centre, outwards, distance=path.distance)
+    return obj if hit and outwards @ normal > 0 else None
+
+
 def ensure_centre(context: bpy.types.Context, curve: bpy.types.Object) -> bpy.types.Object:
     """The empty that the cameras face. It follows the curve, but can be moved alone."""
     centre = find_centre(curve)

@@ -209,5 +209,5 @@ class Jobs:
         downloads = [entry.downloads[blob] for blob in blobs]
         if not all(call.done for call in downloads):
             return []
-        entry.waiting = mesh_import.obstacle(entry.id, unasked=not entry.asked)
+        entry.waiting = mesh_import.obstacle(entry.id, entry.asked)
         return [] if entry.waiting else downloads

@@ -13,6 +13,7 @@ from orbitmesh_protocol.messages import Job
 from orbitmesh_protocol.orbit import DISTANCE
 from orbitmesh_protocol.prop import Prop
 
+from . import history
 from .order import Order, record
 from .reference_image import image_from_bytes
 
@@ -21,24 +22,10 @@ PREVIEW = "orbitmesh_preview"  # on a preview: its job, and the transform that w
 ROUGHNESS = 0.8
 
 
-def obstacle(job_id: str, unasked: bool = True) -> str:
-    """What the artist must finish before the scene can change safely, or "".
-
-    Each change must be followed by an undo step, or the next undo crashes Blender. That step would record a drag
-    half done, would discard whatever can be redone, and does not fit between the strokes of the painting modes.
-    """
-    context = bpy.context
-    running = [operator for window in context.window_manager.windows for operator in window.modal_operators]
-    if any({"UNDO", "BLOCKING", "MACRO"} & set(operator.bl_options) for operator in running if operator):
-        return "Waiting for the active tool"
+def obstacle(job_id: str, asked: bool) -> str:
+    """What the artist must finish before this job's result can land, or ""."""
     preview = find_preview(job_id)
-    if (preview and preview.mode != "OBJECT") or not context.mode.startswith(("OBJECT", "POSE", "EDIT_")):
-        return "Waiting for Object Mode"
-    if bpy.app.is_job_running("RENDER"):
-        return "Waiting for the render"
-    if unasked and bpy.ops.ed.redo.poll():
-        return "Waiting, so as not to lose your redo steps"
-    return ""
+    return history.OBJECT_MODE if preview and preview.mode != "OBJECT" else history.obstacle(asked)
 
 
 def find_preview(job_id: str) -> bpy.types.Object | None:

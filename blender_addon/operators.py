@@ -1,5 +1,8 @@
 # mypy: disable-error-code="arg-type, attr-defined, override, union-attr, valid-type"
-"""The panel's buttons. Each returns at once; the tick does the waiting."""
+"""The panel's buttons. Each returns at once; the tick does the waiting.
+
+Those that start a job are undo steps, so that its result is not held back for redo steps that were left before.
+"""
 
 import random
 from collections.abc import Callable
@@ -73,6 +76,10 @@ class _Button(bpy.types.Operator):
             self.report({"ERROR"}, str(error))
             return {"CANCELLED"}
         return {"FINISHED"}
+
+    def warn_if_taken(self, context: Context, path: CameraPath) -> None:
+        if obj := camera_path.object_at_centre(context, path):
+            self.report({"WARNING"}, f"The prop will land inside {obj.name}. Move or hide that to see the prop")
 
 
 class _BackendButton(_Button):
@@ -200,7 +207,7 @@ class SelectCentre(_Button):
 
 
 class Generate(_BackendButton):
-    bl_idname, bl_label = "orbitmesh.generate", "Generate"
+    bl_idname, bl_label, bl_options = "orbitmesh.generate", "Generate", {"UNDO"}
 
     views_only: BoolProperty(options={"HIDDEN", "SKIP_SAVE"})
     reroll: BoolProperty(options={"HIDDEN", "SKIP_SAVE"})
@@ -208,13 +215,13 @@ class Generate(_BackendButton):
     @classmethod
     def description(cls, context: Context, button: "Generate") -> str:
         if button.reroll:
-            return "Draw the views of the panel's picture and path again, with a new seed"
+            return "Draw this picture's views again, along the present path and with a new seed"
         if button.views_only:
             return "Look at the cut-out and the 21 views before building the prop"
         return "Turn the picture into a prop at the path's centre"
 
     def run(self, context: Context) -> None:
-        runtime().follow_selection(context)
+        runtime().follow_selection(context, asked=True)
         settings = context.scene.orbitmesh
         if not settings.image:
             raise OrbitmeshError("Choose a picture first: open one in the panel, or click a reference image.")
@@ -222,12 +229,14 @@ class Generate(_BackendButton):
         if self.reroll:
             settings.seed = (settings.seed + random.randrange(1, 100_000)) % 100_000
         _show(context, _queue(context, settings.image.name, lambda: picture, path, mesh=not self.views_only))
+        if not self.views_only:
+            self.warn_if_taken(context, path)
 
 
 class QueueFolder(_BackendButton):
     """Make a prop of every picture in a folder, with these settings, and lay them out side by side"""
 
-    bl_idname, bl_label = "orbitmesh.queue_folder", "Queue Folder"
+    bl_idname, bl_label, bl_options = "orbitmesh.queue_folder", "Queue Folder", {"UNDO"}
 
     directory: StringProperty(subtype="DIR_PATH", options={"HIDDEN"})
     filter_image: BoolProperty(default=True, options={"HIDDEN"})
@@ -254,13 +263,14 @@ class QueueFolder(_BackendButton):
 class Build(_JobButton):
     """Build a prop from these views, with the settings above"""
 
-    bl_idname, bl_label = "orbitmesh.build", "Build Prop"
+    bl_idname, bl_label, bl_options = "orbitmesh.build", "Build Prop", {"UNDO"}
 
     def run(self, context: Context) -> None:
         entry, settings = self.entry, context.scene.orbitmesh
         order, options = entry.job and Order.of(entry.job), settings.mesh_options()
         if order:
             order, options = order.split(replace(options, seed=order.view_options.seed))
+            self.warn_if_taken(context, order.path)
         spec = {"views_of": entry.id, "mesh_options": options, "note": order.note() if order else ""}
         _show(context, _jobs().add(entry.name, context.scene, None, **spec))
 

@@ -62,6 +62,13 @@ def progress_text(job: Job) -> str:
     return f"{text}, {seconds} s left" if seconds < 90 else f"{text}, {round(seconds / 60)} min left"
 
 
+def _outcome(job: Job) -> str:
+    """The seed tells apart the rows that re-rolling leaves."""
+    if job.state == "cancelled":
+        return "Cancelled"
+    return f"Seed {job.spec.view_options.seed}" if job.spec.view_options and not job.props else ""
+
+
 class _Sidebar(bpy.types.Panel):
     bl_space_type, bl_region_type, bl_category = "VIEW_3D", "UI", "orbitmesh"
 
@@ -194,7 +201,7 @@ def _draw_job(box: Layout, context: Context, client: Client, entry: Entry) -> No
     buttons = row.row(align=True)
     buttons.alignment = "RIGHT"
     if job and job.ended and not error:
-        buttons.label(text="Cancelled" if job.state == "cancelled" else "" if job.props else "Views")
+        buttons.label(text=_outcome(job))
     if job and job.state == "done" and job.props and (entry.scene is None or entry.waiting):
         buttons.operator("orbitmesh.fetch", text="" if job.fetched else "Import", icon="IMPORT").job = entry.id
     end, icon = ("orbitmesh.cancel", "X") if entry.active else ("orbitmesh.delete", "TRASH")
@@ -222,8 +229,9 @@ def _draw_details(box: Layout, context: Context, client: Client, job: Job) -> No
     if job.ended and job.viewset:
         row = box.row(align=True)
         row.operator("orbitmesh.build", text="Build Again" if job.props else "Build Prop").job = job.id
-        reroll = row.operator("orbitmesh.generate", text="Re-roll")
-        reroll.views_only = reroll.reroll = True
+        if (picture := context.scene.orbitmesh.image) and picture.name == job.spec.name:
+            reroll = row.operator("orbitmesh.generate", text="Re-roll")
+            reroll.views_only = reroll.reroll = True
     icon, full_width = partial(runtime().thumbnails.of_blob, client, job.id), _width_px(context) / _ICON_PX
     row = box.row(align=True)
     if job.cutout:

@@ -2,6 +2,7 @@
 """Turns an image of any kind into a picture file for the backend, in its true colours."""
 
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 import bpy
@@ -9,11 +10,15 @@ import numpy as np
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
-# OpenEXR, Radiance, DPX and Cineon hold scene light, not display colours. Blender reads them; the backend the rest.
-_LINEAR_SIGNATURES = (b"v/1\x01", b"#?R", b"SDPX", b"XPDS", b"\x80\x2a\x5f\xd7")
+# Blender reads these, and the backend the rest.
+_BLENDER_SIGNATURES = (
+    *(b"v/1\x01", b"#?R", b"SDPX", b"XPDS", b"\x80\x2a\x5f\xd7"),  # OpenEXR, Radiance, DPX and Cineon
+    *(b"DDS ", b"\0\0\0\x0cjP", b"\xff\x4f\xff\x51", b"\x01\xda"),  # DDS, JPEG 2000 and SGI
+)
 _LINEAR_FORMATS = {"OPEN_EXR", "OPEN_EXR_MULTILAYER", "HDR", "DPX", "CINEON"}
-_SUFFIXES = {*bpy.path.extensions_image, ".avif", ".gif", ".jfif", ".psd"}
-_EXIF_ORIENTATION_TAG = 0x0112
+# Nothing reads the last three, but such a picture must fail aloud, not pass for a stray file.
+_SUFFIXES = {*bpy.path.extensions_image, ".avif", ".gif", ".jfif", ".psd", ".heic", ".heif", ".jxl"}
+_ORIENTATION_TAG, _SAMPLE_FORMAT_TAG, _FLOAT_SAMPLES = 0x0112, 0x0153, 3
 _EXIF_REACH = 1 << 17  # cameras write EXIF first, and a JPEG segment holds 64 KB
 
 
@@ -32,7 +37,8 @@ def own_file(image: bpy.types.Image) -> bytes | None:
     file = _stored_file(image)
     if not file:
         raise OrbitmeshError("The picture is not an image: its file is empty. Save it again.")
-    return None if file.startswith(_LINEAR_SIGNATURES) else file
+    is_float_tiff = _tiff_tag(file, _SAMPLE_FORMAT_TAG) == _FLOAT_SAMPLES
+    return None if is_float_tiff or file.startswith(_BLENDER_SIGNATURES) else file
 
 
 def picture_bytes(image: bpy.types.Image) -> bytes:
@@ -119,14 +125,23 @@ def _orientation(image: bpy.types.Image) -> int:
     if image.source != "FILE" or image.file_format != "JPEG":
         return 1
     try:
-        tiff = _stored_file(image)[:_EXIF_REACH].partition(b"Exif\0\0")[2]
-        order = "<" if tiff.startswith(b"II") else ">"
-        (directory,) = struct.unpack_from(order + "I", tiff, 4)
-        (count,) = struct.unpack_from(order + "H", tiff, directory)
-        entries = (struct.unpack_from(order + "HHIH", tiff, directory + 2 + 12 * entry) for entry in range(count))
-        return next((value for tag, _, _, value in entries if tag == _EXIF_ORIENTATION_TAG), 1)
-    except (OrbitmeshError, struct.error):  # the file has gone, or it has no EXIF
+        return _tiff_tag(_stored_file(image)[:_EXIF_REACH].partition(b"Exif\0\0")[2], _ORIENTATION_TAG) or 1
+    except OrbitmeshError:  # the file has gone
         return 1
+
+
+def _tiff_tag(tiff: bytes, wanted: int) -> int | None:
+    """The first value of a 16-bit tag in a TIFF file or an EXIF block. Blender has no library for this."""
+    if not (order := {b"II*\0": "<", b"MM\0*": ">"}.get(tiff[:4])):
+        return None
+    with suppress(struct.error):
+        (directory,) = struct.unpack_from(order + "I", tiff, 4)
+        (entries,) = struct.unpack_from(order + "H", tiff, directory)
+        for entry in range(directory + 2, directory + 2 + 12 * entries, 12):
+            tag, _, count, offset = struct.unpack_from(order + "HHII", tiff, entry)
+            if tag == wanted:
+                return struct.unpack_from(order + "H", tiff, offset if count > 2 else entry + 8)[0]
+    return None
 
 
 def _turn(rgba: np.ndarray, orientation: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import traceback
 import bpy
 from bpy.app.handlers import persistent
 
-from . import overlay, reference_image
+from . import history, overlay, reference_image
 from .backend import Backend
 from .jobs import Entry, Jobs
 from .thumbnails import Thumbnails
@@ -34,13 +34,17 @@ class Runtime:
     def entry(self, job_id: str) -> Entry | None:
         return self.jobs.entries.get(job_id) if self.jobs else None
 
-    def follow_selection(self, context: bpy.types.Context) -> None:
+    def follow_selection(self, context: bpy.types.Context, asked: bool = False) -> None:
         """Clicking an image empty makes it the picture, and it stays so while the path is being edited."""
         active, settings = context.view_layer.objects.active, context.scene.orbitmesh
         image = active.data if reference_image.is_image_empty(active) and active.select_get() else None
         uid = image.session_uid if image else None
-        if image and (uid != self._selected_picture or not settings.image) and not context.scene.library:
+        is_new = uid != self._selected_picture or not settings.image
+        if image and is_new and image != settings.image and not context.scene.library:
+            if history.obstacle(asked):
+                return
             settings.image = image
+            bpy.ops.ed.undo_push(message="Choose Picture")
         self._selected_picture = uid
 
     def tick(self) -> None:
@@ -63,7 +67,8 @@ class Runtime:
         entries = self.jobs.entries.values() if self.jobs else ()
         rows = [(entry.job, entry.error, entry.waiting, entry.scene, entry.transferred) for entry in entries]
         icons = self.thumbnails.made, self.thumbnails.edits
-        drawn, self._drawn = self._drawn, (self.backend.status(), self._selected_picture, icons, rows)
+        picture = bpy.context.scene.orbitmesh.image
+        drawn, self._drawn = self._drawn, (self.backend.status(), picture and picture.session_uid, icons, rows)
         return drawn != self._drawn
 
 

@@ -1,9 +1,11 @@
 """Pipelines for the servers that the add-on's tests and benchmark talk to."""
 
+import time
 from dataclasses import replace
 
 import known_prop
 from light_pipeline import LightPipeline
+from orbitmesh.events import Progress
 
 
 def small_views(pipeline, size):
@@ -18,7 +20,15 @@ def toy(device):
 
 
 class _Faulty(LightPipeline):
-    """A budget of 501 triangles gets an index out of range, and 502 a texture that is cut short."""
+    """A budget of 501 triangles gets an index out of range, and 502 a texture that is cut short.
+
+    Seed 99 is stuck in a download until the gate opens.
+    """
+
+    def prepare(self, view_options, mesh_options, report):
+        while view_options and view_options.seed == 99 and not (self._folder / "go").exists():
+            report(Progress("download", 3 * 10**9, 9 * 10**9))
+            time.sleep(0.01)
 
     def props(self, views, options, report):
         props = super().props(views, options, report)

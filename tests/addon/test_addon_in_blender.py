@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -37,6 +38,11 @@ def pictures(tmp_path_factory):
         exif[0x0112] = orientation
         stored = photo.transpose(STORED[orientation]) if orientation in STORED else photo
         stored.save(folder / f"turned {orientation}.jpg", exif=exif, quality=98, subsampling=0)
+    (folder / "converted").mkdir()
+    for name in ("texture.dds", "wavelets.jp2", "iris.sgi"):
+        Image.fromarray(rgba).save(folder / "converted" / name)
+    bgr = (np.float32(photo) / 255)[..., ::-1]
+    cv2.imwrite(str(folder / "converted" / "float.tif"), bgr, [cv2.IMWRITE_TIFF_COMPRESSION, 1])
     for kind, names in (("variants", VARIANTS), ("faults", FAULTS)):
         (folder / kind).mkdir()
         for name in names:
@@ -100,12 +106,13 @@ def framed(data):
     return on_white(frame_picture(decode_picture(data), 128)).astype(float)
 
 
-def test_install_paths_jobs_and_pictures(check, pictures):
-    converted = check("install", "paths", "jobs", "pictures")
+def test_install_paths_jobs_panel_and_pictures(check, pictures):
+    converted = check("install", "paths", "jobs", "panel", "pictures")
     sent = {file.name: framed(file.read_bytes()) for file in converted.iterdir()}
     photo, clean = (framed((pictures / name).read_bytes()) for name in ("turned 1.jpg", "known.png"))
-    assert np.abs(sent.pop("painted phone photo") - photo).mean() < 1
-    assert set(sent) == {"painted", "float", "exr", "painted 16-bit"}
+    for name in ("painted phone photo", "float.tif"):
+        assert np.abs(sent.pop(name) - photo).mean() < 1, name
+    assert set(sent) == {"painted", "float", "exr", "painted 16-bit", "texture.dds", "wavelets.jp2", "iris.sgi"}
     for name, picture in sent.items():
         assert np.abs(picture - clean).max() <= 2, name
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import addon_utils
 import bpy
 import pytest
-from extension import MODULE, connect, generate, meshes, part, preferences, pump, runtime, settle
+from extension import GATED, MODULE, connect, generate, meshes, part, preferences, pump, runtime, settings, settle
 
 LIGHT_ADDRESS = os.environ["LIGHT_ADDRESS"]
 TOKEN = LIGHT_ADDRESS.split("//")[1].split("@")[0]
@@ -45,7 +45,11 @@ def test_a_missing_backend_is_named_with_the_next_step(monkeypatch, tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in program is a shell script")
-def test_the_backend_on_path_is_started_found_and_stopped(monkeypatch):
+def test_the_backend_on_path_is_started_and_stopped_and_a_job_outlasts_that(monkeypatch, pictures, gate):
+    def stop():
+        bpy.ops.orbitmesh.stop_backend()
+        pump(lambda: not runtime().backend.can_stop)
+
     monkeypatch.setenv("PATH", os.environ["PROGRAM_FOLDER"], prepend=os.pathsep)
     pump(lambda: runtime().backend.status().action == "start")
     bpy.ops.orbitmesh.start_backend()
@@ -53,9 +57,17 @@ def test_the_backend_on_path_is_started_found_and_stopped(monkeypatch):
         pump(lambda: runtime().backend.status().headline == "Connected: CPU")
         status = advice_with("hf auth login")
         assert status.action == "licence" and status.page.startswith("https://")
+        bpy.ops.orbitmesh.open_picture(filepath=str(pictures / "known.png"))
+        settings().seed, settings().texture_size = GATED, "256"
+        entry = generate()
+        pump(meshes)
+        stop()
+        gate.touch()
+        bpy.ops.orbitmesh.start_backend()
+        settle(entry)
+        assert [obj.name for obj in meshes()] == ["known"]
     finally:
-        bpy.ops.orbitmesh.stop_backend()
-        pump(lambda: not runtime().backend.can_stop)
+        stop()
     assert runtime().backend.status().headline == "The backend is not running"
 
 
@@ -102,7 +114,7 @@ def test_the_token_is_in_no_blend_file(light, tmp_path):
 
 
 def test_disabling_mid_job_stops_everything_and_the_result_is_offered_later(light, gate):
-    bpy.context.scene.orbitmesh.seed = 1
+    settings().seed = GATED
     job_id, timer = generate().id, part("timer")
     pump(meshes)
     client = runtime().backend.client

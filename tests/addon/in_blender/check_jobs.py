@@ -6,11 +6,22 @@ import shutil
 import bpy
 import numpy as np
 import pytest
-from extension import connect, generate, meshes, open_entry, part, preferences, pump, runtime, settings, settle
+from extension import (
+    GATED,
+    REFUSED,
+    connect,
+    generate,
+    meshes,
+    open_entry,
+    part,
+    preferences,
+    pump,
+    runtime,
+    settings,
+    settle,
+)
 
 pytestmark = pytest.mark.usefixtures("light")
-
-GATED, REFUSED = 1, 5  # seeds that the light pipeline acts on
 
 
 def names():
@@ -126,6 +137,27 @@ def test_a_result_does_not_discard_redo_steps_unless_asked(gate):
     assert names() == ["known"]
 
 
+def test_generating_after_an_undo_does_not_wait():
+    bpy.ops.ed.undo_push(message="Choose Picture")
+    bpy.ops.object.empty_add()
+    bpy.ops.ed.undo_push(message="Add Empty")
+    bpy.ops.ed.undo()
+    bpy.ops.orbitmesh.generate("EXEC_DEFAULT", True)  # with its undo step, as from a button
+    assert not bpy.ops.ed.redo.poll()
+    settle(open_entry())
+    assert names() == ["known"]
+
+
+def test_a_prop_that_would_be_hidden_in_another_object_is_warned_of(capfd):
+    bpy.ops.mesh.primitive_cube_add(size=0.5, location=(0, -1, 0))
+    settle(generate())
+    assert "will land inside" not in capfd.readouterr().out
+    bpy.data.objects["known"].hide_set(True)
+    bpy.context.scene.cursor.location = (0, -1, 0)
+    settle(generate())
+    assert "will land inside Cube" in capfd.readouterr().out
+
+
 def test_the_prop_still_arrives_after_its_preview_is_deleted(gate):
     entry = start_gated()
     meshes()[0].select_set(True)
@@ -197,7 +229,7 @@ def test_a_folder_is_laid_out_and_survives_bad_files_and_a_full_queue(pictures, 
     good = ["a.png", "b b.PNG", "d.png", "e.png", "椅子.png"]
     for name in good:
         shutil.copy(pictures / "known.png", tmp_path / name)
-    for name in ("c.png", "notes.txt", "._a.png"):
+    for name in ("c.png", "c.heic", "notes.txt", "._a.png"):
         (tmp_path / name).write_text("not a picture")
     settings().seed = GATED
     bpy.ops.orbitmesh.queue_folder(directory=str(tmp_path))
@@ -205,6 +237,7 @@ def test_a_folder_is_laid_out_and_survives_bad_files_and_a_full_queue(pictures, 
     pump(lambda: runtime().jobs._send_at > 0)  # the server takes three jobs at a time
     gate.touch()
     errors = {entry.name: settle(entry).error for entry in entries}
-    assert "not an image" in errors.pop("c.png") and errors == dict.fromkeys(good, "")
+    assert all("not an image" in errors.pop(name) for name in ("c.png", "c.heic"))
+    assert errors == dict.fromkeys(good, "")
     assert names() == [name[:-4] for name in good]
     assert len({tuple(obj.location) for obj in meshes()}) == len(good)

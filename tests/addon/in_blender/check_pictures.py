@@ -83,6 +83,28 @@ def test_pictures_that_only_blender_holds_keep_their_colours(pictures, tmp_path)
     assert painted.is_dirty and len(bpy.data.images) == 6
 
 
+def test_formats_that_only_blender_reads_are_converted(pictures):
+    for file in part("reference_image").pictures_in(pictures / "converted"):
+        assert sent(load(file)).startswith(b"\x89PNG"), file.name
+        keep(file.name, load(file))
+
+
+def test_undo_never_leaves_the_panel_holding_a_freed_picture(pictures):
+    runtime()
+    tick, empty = part("timer").tick, add_image_empty(load(pictures / "known.png"))
+    tick()
+    bpy.ops.ed.undo_push(message="Something Else")
+    empty.data = load(pictures / "deep.png")
+    bpy.ops.ed.undo_push(message="Open Image")
+    tick()
+    assert settings().image.name == "deep.png"
+    while "deep.png" in bpy.data.images:
+        bpy.ops.ed.undo()
+        assert settings().image in bpy.data.images[:]
+        tick()
+    assert settings().image.name == "known.png" and bpy.ops.ed.redo.poll()
+
+
 def test_unsaved_paint_wins_over_the_file(pictures):
     image = load(pictures / "known.png")
     image.pixels[:4] = (1, 0, 1, 1)
@@ -112,6 +134,8 @@ def test_the_selected_image_empty_is_the_picture_and_gets_an_icon(light, picture
     assert settings().image == image
 
     thumbnails = runtime().thumbnails
+    thumbnails.forget_wanted()
+    thumbnails._icons.clear()
     thumbnails.of_image(image)
     thumbnails.of_blob(runtime().backend.client, entry.id, entry.job.cutout)
     thumbnails.of_blob(runtime().backend.client, entry.id, entry.job.sheet, part("thumbnails").mosaic_pixels)

@@ -8,6 +8,7 @@ import time
 import bpy
 
 MODULE = "bl_ext.user_default.orbitmesh"
+GATED, REFUSED, DOWNLOADING = 1, 5, 99  # seeds that the light pipeline acts on
 
 bpy.ops.extensions.package_install_files(filepath=os.environ["ADDON_ZIP"], repo="user_default", enable_on_install=True)
 
@@ -43,7 +44,7 @@ def pump(condition, timeout=200):
         tick()
         if value := condition():
             return value
-        assert time.monotonic() < deadline, (runtime().backend.status(), runtime().jobs and runtime().jobs.entries)
+        assert time.monotonic() < deadline, (runtime().backend.status(), f"{open_entry()!s:.200}")
         time.sleep(0.002)
 
 

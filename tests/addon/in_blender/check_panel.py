@@ -1,0 +1,100 @@
+"""Without a window Blender draws no panel, so these draw into a layout that checks each call against Blender's API."""
+
+import re
+from operator import attrgetter
+from types import SimpleNamespace
+
+import bpy
+import pytest
+from extension import DOWNLOADING, GATED, REFUSED, generate, meshes, part, pump, runtime, settings, settle
+
+
+class Layout:
+    def __init__(self):
+        self.texts, self.icons = [], []
+
+    def __getattr__(self, name):
+        parameters = bpy.types.UILayout.bl_rna.functions[name].parameters
+
+        def call(*values, **named):
+            named |= dict(zip(parameters.keys(), values, strict=False))
+            assert set(named) <= set(parameters.keys())
+            assert "icon" not in named or named["icon"] in parameters["icon"].enum_items
+            label = ""
+            if "operator" in named:
+                label = attrgetter(named["operator"])(bpy.ops).get_rna_type().name
+            elif "data" in named:
+                label = named["data"].bl_rna.properties[named["property"]].name
+            self.texts.append(named.get("text") or label)
+            if "icon_value" in named:
+                self.icons.append(named["icon_value"])
+            return (self, self) if name == "panel" else self
+
+        return call
+
+
+def drawn():
+    layout = Layout()
+    for panel in part("panel").CLASSES:
+        if not hasattr(panel, "poll") or panel.poll(bpy.context):
+            panel.draw(SimpleNamespace(layout=layout), bpy.context)
+    return layout
+
+
+def shown():
+    return " ".join(" ".join(drawn().texts).split())
+
+
+@pytest.fixture
+def no_jobs(light):
+    jobs = runtime().jobs
+    pump(lambda: not jobs._replies)
+    for job_id in list(jobs.entries):
+        bpy.ops.orbitmesh.delete(job=job_id)
+
+
+def test_first_use_names_each_next_step_and_offers_every_setting():
+    pump(lambda: "Open Preferences" in shown() or "Start Backend" in shown())
+    fields = ("Quality", "Seed", "Triangles", "Texture Size", "Extra LODs", "Origin", "Set Height")
+    for words in ("Open a picture", "Add Orbit", *fields):
+        assert words in shown()
+
+
+def test_the_path_is_described_or_its_fault_is():
+    bpy.ops.orbitmesh.add_orbit()
+    pump(lambda: "Picture taken from 10° above." in shown(), 10)
+    bpy.ops.orbitmesh.draw_path()
+    pump(lambda: "The path is empty. Draw one line" in shown(), 10)
+
+
+def test_weights_are_seen_downloading(no_jobs, gate):
+    settings().seed = DOWNLOADING
+    entry = generate(views_only=True)
+    pump(lambda: "Weights 3.0 of 9.0 GB" in shown(), 60)
+    gate.touch()
+    settle(entry)
+
+
+def test_a_running_job_shows_its_time_left_and_the_prop_its_settings(no_jobs, gate):
+    settings().seed = GATED
+    entry = generate()
+    pump(lambda: re.search(r": CPU.*Cancel Refining, \d+ (s|min) left Finish Now", shown()), 60)
+    gate.touch()
+    settle(entry)
+    (bpy.context.view_layer.objects.active,) = meshes()
+    assert "Import" in shown() and "Picture known.png Seed 1 Quality standard" in shown()
+
+
+def test_views_are_shown_and_only_the_chosen_picture_can_be_rerolled(no_jobs, pictures):
+    settings().seed = 42
+    settle(generate(views_only=True))
+    assert "Seed 42" in shown() and "Build Prop Re-roll" in shown()
+    assert len(drawn().icons) == 4  # the picture, the cut-out, one view and all 21
+    bpy.ops.orbitmesh.open_picture(filepath=str(pictures / "deep.png"))
+    assert "Build Prop" in shown() and "Re-roll" not in shown()
+
+
+def test_a_failure_is_shown_with_its_reason(no_jobs):
+    settings().seed = REFUSED
+    settle(generate())
+    assert "The views show no object." in shown()
