@@ -38,20 +38,22 @@ def torus(texture_size):
     return Prop(vertices.reshape(-1, 3), faces, np.stack([u, v], -1).reshape(-1, 2)[faces], *[file.getvalue()] * 2)
 
 
-def row(name, seconds, target):
-    median, high, worst = 1000 * np.percentile(seconds, [50, 99, 100])
-    print(f"| {name} | {len(seconds)} | {median:.2f} ms | {high:.2f} ms | {worst:.2f} ms | {target} |")
+def row(name, timings, target):
+    wall, cpu = 1000 * np.transpose(timings)
+    figures = " | ".join(f"{ms:.2f} ms" for ms in (*np.percentile(wall, [50, 99, 100]), cpu.max()))
+    print(f"| {name} | {len(timings)} | {figures} | {target} |")
 
 
 def timed(function):
-    started = time.perf_counter()
+    """Seconds on the clock, and on this thread's CPU. The gap between them is time lost to other processes."""
+    wall, cpu = time.perf_counter(), time.thread_time()
     function()
-    return time.perf_counter() - started
+    return time.perf_counter() - wall, time.thread_time() - cpu
 
 
 def in_blender():
     import bpy
-    from extension import connect, generate, leave, part, preferences, runtime, settings, settle
+    from extension import connect, generate, leave, meshes, part, preferences, runtime, settings, settle
 
     from orbitmesh_protocol.prop import Prop
 
@@ -62,6 +64,7 @@ def in_blender():
             time.sleep(part("timer").BUSY_S)
         return seconds
 
+    bpy.ops.wm.read_homefile(use_empty=True)
     preferences().address = os.environ["ADDRESS"]
     connect()
     settings().image = bpy.data.images.load(str(Path(__file__).parents[1] / "examples" / "picture.png"))
@@ -70,9 +73,12 @@ def in_blender():
         settle(generate(views_only=True))
 
     print(f"Blender {bpy.app.version_string}, {os.cpu_count()} cores\n")
-    print("| What | Samples | Median | 99th percentile | Worst | Target |\n|---|---|---|---|---|---|")
+    print(
+        "| What | Samples | Median | 99th percentile | Worst | Worst CPU time | Target |\n|---|---|---|---|---|---|---|"
+    )
     row("Idle tick, with a path and 20 jobs", ticks(lambda seconds: len(seconds) < 300), "5 ms")
     for size in TEXTURE_SIZES:
+        bpy.data.batch_remove(meshes())
         settings().texture_size = str(size)  # the light pipeline's texture is noise, so it is large
         entry, downloading = settle(generate()), []
         for _ in range(10):
