@@ -26,6 +26,7 @@ class CarveSettings:
     polish: tuple[Sweep, ...]
     align: AlignSettings = field(default_factory=AlignSettings)
     walls: bool = True
+    doubt: bool = True
 
     @property
     def parts(self) -> int:
@@ -44,10 +45,9 @@ def _swept(frames: Frames, hull: Volume, shape: Volume, sweep: Sweep, doubt: flo
     return fuse(frames, hull, shape, found, doubt), found
 
 
-def carve(
-    frames: Frames, settings: CarveSettings, generator: torch.Generator, part_done: Callable[[Volume], bool]
-) -> Carved:
+def carve(frames: Frames, settings: CarveSettings, seed: int, part_done: Callable[[Volume], bool]) -> Carved:
     """`part_done` returns True to stop early."""
+    generator = torch.Generator().manual_seed(seed)
     guide_voxels = min(_GUIDE_VOXELS, settings.voxels)
     shape, found, doubt, settled = visual_hull(frames, guide_voxels, _LENIENT), None, 0.0, False
     hurry = part_done(shape)
@@ -56,7 +56,7 @@ def carve(
             depths = depth_maps(frames.cameras, *shape.mesh(), _GUIDE_PX)
             frames, moved = align(frames, depths, settings.align, generator)
             settled = not moved or index == settings.rounds - 1
-            doubt = disagreement(frames, generator)
+            doubt = disagreement(frames, generator) if settings.doubt else 0.0
             hull = visual_hull(frames, settings.voxels if settled else guide_voxels, _STRICT + doubt)
             shape = hull.solid()
             if settings.search:

@@ -83,5 +83,5 @@ def fit_nerf(
     with torch.no_grad():
         near = (shape.values.abs() < 2.5 * shape.cell).flatten().nonzero()[:, 0]
         push = torch.cat([field(part)[1] for part in shape.points(near).split(1 << 15)])
-        change = blur(torch.zeros_like(shape.values).flatten().index_copy(0, near, push).view_as(shape.values))
+        change = blur(torch.zeros_like(shape.values).flatten().index_copy(0, near, push).view_as(shape.values), 2)
     return shape.holding(shape.values - _REACH_CELLS * shape.cell * change).solid()

@@ -30,7 +30,8 @@ class Perceptual(nn.Module):
         self.requires_grad_(False)
 
     def _features(self, images: Tensor) -> list[Tensor]:
-        values, features = (images - self.mean) / self.deviation, []
+        values = (images - self.mean) / self.deviation
+        features: list[Tensor] = []
         with torch.autocast("cuda", torch.bfloat16, enabled=images.is_cuda):
             for block in _BLOCKS:
                 values = F.max_pool2d(values, 2) if features else values

@@ -104,7 +104,7 @@ def reconstruct(
             show(frames, mesh)
         return count(_STEPS_A_PART)
 
-    frames, shape, depths, doubt = carve(frames, preset.carve, generator, carved)
+    frames, shape, depths, doubt = carve(frames, preset.carve, seed, carved)
     first = painted(frames, shape.mesh(), _QUICK_PX)
     field = Field(shape, generator)
     shape = fit_nerf(frames, shape, field, first.light, preset.coarse, generator, count)

@@ -38,7 +38,7 @@ def _follow(image: np.ndarray, other: np.ndarray, corners: np.ndarray) -> tuple[
     window = (_WINDOW_PX, _WINDOW_PX)
     there, found, _ = cv2.calcOpticalFlowPyrLK(image, other, corners, corners.copy(), winSize=window, maxLevel=2)
     back, returned, _ = cv2.calcOpticalFlowPyrLK(other, image, there, there.copy(), winSize=window, maxLevel=2)
-    return there[:, 0], (found & returned)[:, 0].astype(bool) & (np.linalg.norm(back - corners, axis=2)[:, 0] < 0.4)
+    return there[:, 0], np.logical_and(found, returned)[:, 0] & (np.linalg.norm(back - corners, axis=2)[:, 0] < 0.4)
 
 
 def feature_tracks(frames: Frames, depths: Tensor) -> Tracks:

@@ -1,0 +1,164 @@
+"""Reconstruction from end to end, on the known prop at toy size."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import known_prop
+from oracle import oracle
+from orbitmesh.colour import to_srgb
+from orbitmesh.events import Notice, Progress, ignore
+from orbitmesh.pipeline import Pipeline
+from orbitmesh.reconstruct.stages import Guides, reconstruct
+from orbitmesh.render.fragments import vertex_normals
+from orbitmesh.viewset import ViewSet
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.options import MeshOptions
+from orbitmesh_protocol.orbit import FOV_DEG, Orbit
+from tiny_checkpoint import tiny_checkpoint
+
+TOY = known_prop.toy_presets()["draft"]
+STATIC = Orbit.named("static", 20)
+
+
+@pytest.fixture
+def run(perceptual):
+    def run(views, preset=TOY, report=ignore, preview=ignore, device="cpu", **guides):
+        guides = Guides(perceptual.to(device), **guides)
+        return reconstruct(views, preset, guides, torch.device(device), 0, report, preview)
+
+    return run
+
+
+def error(surface):
+    return np.abs(known_prop.distance(surface.vertices.cpu().numpy())).mean()
+
+
+def colours(surface):
+    return (
+        255 * to_srgb(surface.albedo(surface.vertices, vertex_normals(surface.vertices, surface.faces))).cpu().numpy()
+    )
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_dmtet_improves_on_the_coarse_mesh_and_the_colours_are_the_props(run, device):
+    previews = []
+    preset = replace(TOY, fine=replace(TOY.fine, steps=42))
+    surface = run(known_prop.views(size=128), preset, preview=previews.append, device=device)
+    assert len(previews) >= 3 and error(surface) < min(0.004, 0.9 * error(previews[1]))
+    points = surface.vertices.cpu().numpy()
+    ball = (np.linalg.norm(points[:, None] - known_prop.CENTRES, axis=-1) - known_prop.RADII).argmin(1)
+    for index, colour in enumerate(known_prop.COLOURS):
+        assert np.abs(np.median(colours(surface)[ball == index], 0) - colour).max() < 15
+
+
+def test_a_seed_repeats_a_run_whether_or_not_previews_are_built(run):
+    first, second = run(known_prop.views()), run(known_prop.views(), preview=colours)
+    torch.testing.assert_close(first.vertices, second.vertices)
+    np.testing.assert_allclose(colours(first), colours(second), atol=0.5)
+
+
+def test_cameras_at_another_scale_and_place_give_the_prop_there(run):
+    views = known_prop.views()
+    poses = views.camera_to_world.copy()
+    poses[:, :3, 3] = 40 * poses[:, :3, 3] + [5, -7, 3]
+    surface = run(replace(views, camera_to_world=poses))
+    assert error(replace(surface, vertices=(surface.vertices - torch.tensor([5, -7, 3])) / 40)) < 0.01
+
+
+@pytest.mark.parametrize("stage", ["coarse", "fine"])
+def test_finishing_now_gives_the_prop_without_the_remaining_steps(run, stage):
+    events = []
+
+    def report(event):
+        events.append(event)
+        return event.stage == stage
+
+    assert error(run(known_prop.views(), report=report)) < 0.04
+    assert events[-1] == Progress("fine", 0, TOY.fine.steps)
+
+
+@pytest.mark.parametrize("fault", ["empty", "full", "noise", "scattered"])
+def test_views_that_show_no_object_are_refused(run, fault):
+    views, random = known_prop.views(), np.random.default_rng(0)
+    rgba = {
+        "empty": np.zeros_like(views.rgba),
+        "full": np.full_like(views.rgba, 255),
+        "noise": random.integers(0, 256, views.rgba.shape, np.uint8),
+        "scattered": np.stack([np.roll(frame, random.integers(-32, 32, 2), (0, 1)) for frame in views.rgba]),
+    }[fault]
+    with pytest.raises(OrbitmeshError, match="do not show one solid object"):
+        run(replace(views, rgba=rgba))
+
+
+def test_cameras_on_one_side_or_facing_away_are_refused(run):
+    views = known_prop.views()
+    with pytest.raises(OrbitmeshError, match="do not go round"):
+        run(ViewSet(views.rgba, views.camera_to_world[[0] * 21]))
+    with pytest.raises(OrbitmeshError, match="do not face"):
+        run(ViewSet(views.rgba, views.camera_to_world * [1, -1, -1, 1]))
+
+
+def true_normals(poses, size):
+    """In each camera's axes, as a monocular model gives them."""
+    span = ((np.arange(size) + 0.5) / size * 2 - 1) * np.tan(np.radians(FOV_DEG / 2))
+    x, y = np.meshgrid(span, -span)
+    rays = F.normalize(torch.tensor(np.stack([x, y, -np.ones_like(x)], -1)), dim=-1).numpy()
+    maps = []
+    for pose in poses:
+        centres = (known_prop.CENTRES - pose[:3, 3]) @ pose[:3, :3]
+        along = rays @ centres.T
+        inside = known_prop.RADII**2 - (centres**2).sum(1) + along**2
+        hits = np.where(inside > 0, along - np.sqrt(np.abs(inside)), 9)
+        normals = rays * hits.min(-1, keepdims=True) - centres[hits.argmin(-1)]
+        maps.append(normals / np.linalg.norm(normals, axis=-1, keepdims=True))
+    return np.float32(maps)
+
+
+def test_true_normals_help_and_mirrored_ones_are_dropped_and_reported(run):
+    views, preset = known_prop.views(size=96), replace(TOY, fine=replace(TOY.fine, steps=30))
+    normals, events = true_normals(views.camera_to_world, 96), []
+    plain = run(views, preset)
+    assert error(run(views, preset, events.append, normals=lambda frames: normals)) < 0.9 * error(plain)
+    assert not any(isinstance(event, Notice) for event in events)
+    mirrored = run(views, preset, events.append, normals=lambda frames: normals * np.float32([-1, 1, 1]))
+    torch.testing.assert_close(mirrored.vertices, plain.vertices)
+    assert any(isinstance(event, Notice) and "Dropped the normal prior" in event.text for event in events)
+
+
+def test_masked_distillation_paints_the_unseen_underside_and_leaves_the_seen_side(run):
+    views, preset = known_prop.views(STATIC), replace(TOY, fine=replace(TOY.fine, steps=24, distill_steps=30))
+    distill = oracle(known_prop.frames).distiller(known_prop.frames(STATIC, 64)[-1])
+    plain, distilled = run(views, preset), run(views, preset, distill=distill)
+
+    def underside(surface):
+        points = surface.vertices.numpy()
+        below = (np.linalg.norm(points[:, :2] - known_prop.CENTRES[0, :2], axis=1) < 0.09) & (points[:, 2] < 0)
+        return np.abs(colours(surface)[below] - known_prop.PATCH_COLOUR).mean(), np.abs(
+            known_prop.distance(points[below])
+        ).mean()
+
+    assert underside(distilled)[0] < underside(plain)[0] / 3 and underside(distilled)[1] < underside(plain)[1]
+    upper = plain.vertices[:, 2] > -0.15
+    before, after = colours(plain)[upper], colours(replace(plain, albedo=distilled.albedo))[upper]
+    assert np.abs(before - after).mean() < 1
+    seen_error = [error(replace(s, vertices=s.vertices[s.vertices[:, 2] > -0.15])) for s in (plain, distilled)]
+    assert seen_error[1] < seen_error[0] + 0.0005
+
+
+def test_unseen_surface_takes_the_colour_around_it(run):
+    surface = run(known_prop.views(STATIC))
+    lowest = surface.vertices[:, 2].argsort()[:50]
+    red, green, blue = colours(surface)[lowest].T
+    assert (red > 150).all() and (green < 150).all() and (blue < 130).all()
+
+
+def test_the_real_distillation_runs_on_the_tiny_checkpoint():
+    preset, events = replace(TOY, fine=replace(TOY.fine, distill_steps=1)), []
+    pipeline = Pipeline("cpu", tiny_checkpoint(), presets={"best": preset})
+    (prop,) = pipeline.props(known_prop.views(STATIC), MeshOptions("best", 1000, 64, origin="orbit"), events.append)
+    assert Progress("fine", TOY.fine.steps + 1, TOY.fine.steps + 1) in events
+    assert np.abs(known_prop.distance(prop.vertices)).mean() < 0.015
