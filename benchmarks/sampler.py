@@ -185,24 +185,39 @@ def rows(device: torch.device, compiled: bool = True, steps: int = 50) -> Iterat
         yield from attention_kernels(device, size)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def device_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device")
-    parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--memory-gb", type=float, help="cap PyTorch's share of the GPU, to act as a smaller card")
     parser.add_argument("--no-compile", action="store_true")
-    arguments = parser.parse_args()
+    return parser
+
+
+def chosen_device(arguments: argparse.Namespace) -> torch.device:
     device = pick_device(arguments.device)
-    hardware = f"CPU, {torch.get_num_threads()} threads"
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        card = torch.cuda.get_device_properties(device)
-        hardware = card.name
         if arguments.memory_gb:
-            torch.cuda.set_per_process_memory_fraction(min(1.0, arguments.memory_gb * 1e9 / card.total_memory), device)
+            total = torch.cuda.get_device_properties(device).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(1.0, arguments.memory_gb * 1e9 / total), device)
+    return device
+
+
+def print_table(device: torch.device, table: Iterator[tuple[str, str]]) -> None:
+    cuda = device.type == "cuda"
+    hardware = torch.cuda.get_device_name(device) if cuda else f"CPU, {torch.get_num_threads()} threads"
     print(f"| Measurement | {hardware}, torch {torch.__version__} |\n|---|---|")
-    for name, result in rows(device, not arguments.no_compile, arguments.steps):
+    for name, result in table:
         print(f"| {name} | {result} |", flush=True)
+    print(flush=True)
+
+
+def main() -> None:
+    parser = device_parser(__doc__)
+    parser.add_argument("--steps", type=int, default=50)
+    arguments = parser.parse_args()
+    device = chosen_device(arguments)
+    print_table(device, rows(device, not arguments.no_compile, arguments.steps))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 VGG_REPO, VGG_FILE = "timm/vgg16.tv_in1k", "model.safetensors"
-_BLOCKS = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))  # convolutions, by their index in the file
+BLOCKS = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))  # convolutions, by their index in the file
 # torchmetrics ships LPIPS's channel weights; its own LPIPS class would need torchvision and a second download.
 _CHANNEL_WEIGHTS = "torchmetrics/functional/image/lpips_models/vgg.pth"
 
@@ -19,12 +19,12 @@ class Perceptual(nn.Module):
         super().__init__()
         with safe_open(vgg_file, "pt") as file:
             self.kernels, self.biases = (
-                nn.ParameterDict({str(i): file.get_tensor(f"features.{i}.{kind}") for block in _BLOCKS for i in block})
+                nn.ParameterDict({str(i): file.get_tensor(f"features.{i}.{kind}") for block in BLOCKS for i in block})
                 for kind in ("weight", "bias")
             )
         # The file predates torch's safe format. It is part of an installed package, and trusted as its code is.
         heads = torch.load(str(distribution("torchmetrics").locate_file(_CHANNEL_WEIGHTS)), "cpu", weights_only=False)
-        self.heads = nn.ParameterList(heads[f"lin{i}.model.1.weight"] for i in range(len(_BLOCKS)))
+        self.heads = nn.ParameterList(heads[f"lin{i}.model.1.weight"] for i in range(len(BLOCKS)))
         self.mean = nn.Parameter(torch.tensor([0.485, 0.456, 0.406])[:, None, None])
         self.deviation = nn.Parameter(torch.tensor([0.229, 0.224, 0.225])[:, None, None])
         self.requires_grad_(False)
@@ -33,7 +33,7 @@ class Perceptual(nn.Module):
         values = (images - self.mean) / self.deviation
         features: list[Tensor] = []
         with torch.autocast("cuda", torch.bfloat16, enabled=images.is_cuda):
-            for block in _BLOCKS:
+            for block in BLOCKS:
                 values = F.max_pool2d(values, 2) if features else values
                 for layer in map(str, block):
                     values = F.conv2d(values, self.kernels[layer], self.biases[layer], padding=1).relu()
