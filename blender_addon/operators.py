@@ -132,7 +132,7 @@ class OpenPicture(_Button):
         return {"RUNNING_MODAL"}
 
     def run(self, context: Context) -> None:
-        context.scene.orbitmesh.image = reference_image.load(bpy.data, Path(self.filepath))
+        context.scene.orbitmesh.image = reference_image.load(bpy.data, Path(bpy.path.abspath(self.filepath)))
 
 
 class AddOrbit(_Button):

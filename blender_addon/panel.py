@@ -255,11 +255,15 @@ class Record(_Sidebar):
 
     def draw(self, context: Context) -> None:
         record, column = context.active_object[mesh_import.RECORD], self.layout.column(align=True)
+        fields = context.scene.orbitmesh.bl_rna.properties
         for name in ("picture", "seed", "quality", "triangles", "texture_size", "lods", "origin", "height"):
             if name in record:
+                field, value = fields["image" if name == "picture" else name], record[name]
+                choice = field.enum_items.get(str(value)) if field.type == "ENUM" else None
+                text = choice.name if choice else f"{value:g}" if name == "height" else str(value)
                 row = column.row()
-                row.label(text=name.replace("_", " ").title())
-                row.label(text=f"{record[name]:g}" if name == "height" else str(record[name]), translate=False)
+                row.label(text=field.name)
+                row.label(text=text, translate=False)
 
 
 CLASSES = (Main, JobList, Record)

@@ -47,10 +47,10 @@ def picture_bytes(image: bpy.types.Image) -> bytes:
 
 
 def load(data: bpy.types.BlendData, path: Path) -> bpy.types.Image:
-    try:
-        return data.images.load(str(path), check_existing=True)
-    except RuntimeError:
-        raise OrbitmeshError(f"{path.name} cannot be opened. Check that it is a picture file.") from None
+    with suppress(RuntimeError, OSError):
+        if path.is_file():  # Blender would load a folder too
+            return data.images.load(str(path), check_existing=True)
+    raise OrbitmeshError(f"{path.name} cannot be opened. Choose a picture file.")
 
 
 def file_bytes(path: Path) -> bytes:

@@ -82,7 +82,10 @@ def test_a_running_job_shows_its_time_left_and_the_prop_its_settings(no_jobs, ga
     gate.touch()
     settle(entry)
     (bpy.context.view_layer.objects.active,) = meshes()
-    assert "Import" in shown() and "Picture known.png Seed 1 Quality standard" in shown()
+    assert (
+        "Import" in shown()
+        and "Picture known.png Seed 1 Quality Standard Triangles 20000 Texture Size 256 px" in shown()
+    )
 
 
 def test_views_are_shown_and_only_the_chosen_picture_can_be_rerolled(no_jobs, pictures):

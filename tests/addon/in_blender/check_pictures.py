@@ -124,6 +124,12 @@ def test_an_image_without_pixels_is_refused():
         sent(image)
 
 
+def test_opening_with_no_file_chosen_is_refused(pictures):
+    with pytest.raises(RuntimeError, match="Choose a picture file"):
+        bpy.ops.orbitmesh.open_picture(filepath=str(pictures))
+    assert not bpy.data.images
+
+
 def test_the_selected_image_empty_is_the_picture_and_gets_an_icon(light, pictures):
     image = load(pictures / "turned 6.jpg")
     add_image_empty(image)
