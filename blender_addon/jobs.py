@@ -184,24 +184,27 @@ class Jobs:
             self._deliver_preview(entry, job, scene)
 
     def _deliver_prop(self, entry: Entry, job: Job, scene: bpy.types.Scene) -> None:
-        if downloads := self._ready(entry, job.props):
+        if downloads := self._ready(entry, scene, job.props):
             entry.release()
             mesh_import.land(scene, job, [Prop.from_bytes(call.result()) for call in downloads], final=True)
-            for job_id in filter(None, (job.id, job.spec.views_of)):
-                self.client.mark_fetched(job_id)
+            self.client.mark_fetched(job.id)
+            # The views have served their purpose, unless their job has a prop of its own that is yet to be imported.
+            source = self.client.jobs.get(job.spec.views_of or "")
+            if source and not source.props:
+                self.client.mark_fetched(source.id)
 
     def _deliver_preview(self, entry: Entry, job: Job, scene: bpy.types.Scene) -> None:
         # One that is under way is finished first, or a slow line would never show any.
         blob = next(iter(entry.downloads), job.previews[-1])
-        if downloads := self._ready(entry, (blob,)):
+        if downloads := self._ready(entry, scene, (blob,)):
             entry.last_preview, entry.downloads = blob, {}
-            if entry.previewed and not mesh_import.find_preview(job.id):
+            if entry.previewed and not mesh_import.find_preview(scene, job.id):
                 return  # the artist deleted it
             with suppress(OrbitmeshError):  # a bad preview is no reason to give up on the prop
                 mesh_import.land(scene, job, [Prop.from_bytes(downloads[0].result())], final=False)
                 entry.previewed = True
 
-    def _ready(self, entry: Entry, blobs: tuple[Blob, ...]) -> list[Call[bytes]]:
+    def _ready(self, entry: Entry, scene: bpy.types.Scene, blobs: tuple[Blob, ...]) -> list[Call[bytes]]:
         """The blobs' downloads, once they are complete and the scene may change; until then, none."""
         for blob in blobs:
             if blob not in entry.downloads:
@@ -209,5 +212,5 @@ class Jobs:
         downloads = [entry.downloads[blob] for blob in blobs]
         if not all(call.done for call in downloads):
             return []
-        entry.waiting = mesh_import.obstacle(entry.id, entry.asked)
+        entry.waiting = mesh_import.obstacle(scene, entry.id, entry.asked)
         return [] if entry.waiting else downloads

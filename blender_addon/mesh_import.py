@@ -22,16 +22,16 @@ PREVIEW = "orbitmesh_preview"  # on a preview: its job, and the transform that w
 ROUGHNESS = 0.8
 
 
-def obstacle(job_id: str, asked: bool) -> str:
+def obstacle(scene: bpy.types.Scene, job_id: str, asked: bool) -> str:
     """What the artist must finish before this job's result can land, or ""."""
-    preview = find_preview(job_id)
+    preview = find_preview(scene, job_id)
     return history.OBJECT_MODE if preview and preview.mode != "OBJECT" else history.obstacle(asked)
 
 
-def find_preview(job_id: str) -> bpy.types.Object | None:
+def find_preview(scene: bpy.types.Scene, job_id: str) -> bpy.types.Object | None:
     """Looked up afresh each time, because undo frees the objects that Python holds."""
-    for obj in bpy.data.objects:
-        if PREVIEW in obj and obj[PREVIEW]["job"] == job_id and obj.type == "MESH" and obj.users_collection:
+    for obj in scene.objects:
+        if PREVIEW in obj and obj[PREVIEW]["job"] == job_id and obj.type == "MESH":
             return obj
     return None
 
@@ -49,7 +49,7 @@ def land(scene: bpy.types.Scene, job: Job, props: list[Prop], final: bool) -> No
         if not final:
             material[PREVIEW] = images[0][PREVIEW] = True
 
-    obj = find_preview(job.id)
+    obj = find_preview(scene, job.id)
     if obj:
         moved_by_artist = obj.matrix_basis @ Matrix(obj[PREVIEW]["matrix"]).inverted()
         obsolete, obj.data = obj.data, meshes[0]

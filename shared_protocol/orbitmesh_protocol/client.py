@@ -212,7 +212,8 @@ class Client(Session):
         """One of the job's blobs, checked against its size and SHA-256."""
 
         def steps(call: Call[bytes]) -> Steps[bytes]:
-            data, digest = io.BytesIO(), hashlib.sha256()
+            # At its full size from the start: growing would copy all that has come, within one tick.
+            data, digest = io.BytesIO(bytes(blob.size)), hashlib.sha256()
 
             def take(piece: m.Piece) -> None:
                 data.write(piece.data)

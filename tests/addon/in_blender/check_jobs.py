@@ -80,6 +80,17 @@ def test_views_are_previewed_rerolled_and_then_built():
     assert prop["orbitmesh"]["seed"] == 0 and tuple(prop.location) == (0, 0, 0)
 
 
+def test_building_again_does_not_give_up_a_prop_that_was_never_imported():
+    views, unimported = settle(generate(views_only=True)), generate()
+    unimported.release()
+    settle(unimported)
+    for source in (unimported, views):
+        bpy.ops.orbitmesh.build(job=source.id)
+        settle(open_entry())
+    pump(lambda: views.job.fetched)
+    assert unimported.job.props and not unimported.job.fetched
+
+
 def test_the_prop_takes_its_previews_place_and_leaves_nothing_behind(gate):
     entry = start_gated()
     (preview,) = meshes()
@@ -185,6 +196,16 @@ def test_the_prop_lands_in_the_scene_that_asked(gate):
     gate.touch()
     settle(entry)
     assert not meshes() and "known" in asked.objects
+
+
+def test_import_brings_the_prop_to_the_open_scene_though_its_preview_is_in_another(gate):
+    entry = start_gated()
+    entry.release()
+    gate.touch()
+    bpy.context.window.scene = bpy.data.scenes.new("Other")
+    bpy.ops.orbitmesh.fetch(job=settle(entry).id)
+    settle(entry)
+    assert names() == ["known"]
 
 
 def test_a_result_is_offered_again_after_the_connection_was_given_up(gate):
