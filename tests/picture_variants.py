@@ -146,6 +146,7 @@ VARIANTS = {  # file name: its bytes, from a square uint8 RGBA picture
     ),
     "srgb profile.png": lambda rgba: save(rgba, icc_profile=_srgb_profile()),
     "adobe rgb.png": _adobe_rgb,
+    "long history.png": lambda rgba: deep_png(rgba, _chunk(b"zTXt", b"History\0\0" + zlib.compress(b"x" * 3 * 10**6))),
     "lossless.webp": lambda rgba: save(rgba, "WEBP", lossless=True),
     "lossy.webp": lambda rgba: save(rgba, "WEBP", quality=90),
     "targa.tga": lambda rgba: save(rgba, "TGA", compression="tga_rle"),

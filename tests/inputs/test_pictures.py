@@ -59,6 +59,19 @@ def test_damaged_bytes_give_pixels_or_a_message(kind):
     assert refused
 
 
+def test_an_avif_that_its_decoder_rejects_gives_a_message():
+    data = save(CLEAN, "AVIF")
+    start = data.index(b"mdat") + 4
+    with pytest.raises(OrbitmeshError, match="damaged"):
+        decode_picture(data[:start] + bytes(len(data) - start))
+
+
+def test_a_transparent_margin_round_a_backdrop_is_pointed_out():
+    events, opaque = [], decode_picture(save(over(CLEAN)))
+    frame_picture(np.pad(opaque, ((40, 40), (0, 0), (0, 0))), 128, events.append)
+    assert ["crop it off" in event.text for event in events] == [True]
+
+
 def test_cmyk_follows_its_profile():
     """In this press's profile only the black ink shows, so cyan prints as paper."""
     ramp, lab = bytes(range(256)), bytes([255, 128, 128, 0, 128, 128]) * 8

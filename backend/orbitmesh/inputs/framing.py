@@ -20,6 +20,10 @@ MIN_OBJECT_PX = 8
 _WORKING_PX = 1024
 _MAX_FADED = 0.1
 _INVISIBLE = 4
+_RECTANGLE = (
+    "The picture's transparency outlines a rectangle, and all of that is taken as the object. "
+    "If it is only a margin round a backdrop, crop it off."
+)
 
 
 def frame_picture(rgba: np.ndarray, size: int, report: Report = ignore, ratio: float | None = None) -> np.ndarray:
@@ -28,8 +32,11 @@ def frame_picture(rgba: np.ndarray, size: int, report: Report = ignore, ratio: f
     By default the ratio is chosen so that the object stays in view from every side.
     """
     check_visible(rgba)
-    cutout = _isolate(rgba if has_cutout(rgba) else _cut_out(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), report))
+    own_alpha = has_cutout(rgba)
+    cutout = _isolate(rgba if own_alpha else _cut_out(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), report))
     cutout = shrink(cutout, 4 * size)
+    if own_alpha and not has_cutout(cutout):  # a door seen face-on looks the same, so only the artist can tell
+        report(Notice(_RECTANGLE))
     height, width = cutout.shape[:2]
     side = int(max(width, height) / (ratio or _safe_ratio(cutout[..., 3])))
     square = Image.new("RGBA", (side, side))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
@@ -22,6 +22,9 @@ BLANK = "is blank: no object stands out from its backdrop. Choose another pictur
 _FORMATS = {"PNG", "JPEG", "WEBP", "TGA", "TIFF", "BMP", "GIF", "AVIF", "PSD"}
 _TOO_LARGE = f"is past the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down and try again."
 _FLAT = 3  # levels by which a codec or dithering varies one colour
+
+# Photoshop's editing history often outgrows the 1 MB that Pillow allows one chunk. The limit on them all still holds.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 def read_file(path: Path) -> bytes:
@@ -49,7 +52,7 @@ def open_picture(data: bytes, name: str) -> Iterator[Image.Image]:
         ) from None
     except ImageCms.PyCMSError:
         raise OrbitmeshError(f"{name} has a damaged colour profile. Convert it to sRGB and save it again.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, struct.error) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, RuntimeError, struct.error) as error:
         raise OrbitmeshError(f"{name} is truncated or damaged ({error}). Save or copy it again.") from None
 
 
@@ -58,6 +61,11 @@ def decode_picture(data: bytes, name: str = "The picture") -> np.ndarray:
     with open_picture(data, name) as image:
         ImageOps.exif_transpose(image, in_place=True)
         return to_rgba(image)
+
+
+def check_picture(data: bytes, name: str = "The picture") -> None:
+    """Refuses a file that is unreadable or plainly empty, so that no model is fetched or loaded for it."""
+    check_visible(decode_picture(data, name), name)
 
 
 def check_visible(rgba: np.ndarray, name: str = "The picture") -> None:
