@@ -66,6 +66,11 @@ class Address:
         return bool(re.fullmatch(r"localhost|::1|127(\.[0-9]{1,3}){3}", self.host))
 
 
+def hide_token(text: str) -> str:
+    """For messages that repeat what was typed, where an address may have been put in the wrong place."""
+    return re.sub(f"{_TOKEN}(?=@)", "TOKEN", text)
+
+
 def key_pair(token: str, role: str) -> tuple[bytes, bytes]:
     """The public and the secret CURVE key of the "server" or the "client"."""
     secret = z85.encode(hashlib.sha256(f"orbitmesh {role} {token}".encode()).digest())

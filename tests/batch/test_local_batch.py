@@ -67,6 +67,15 @@ def test_bad_pictures_fail_alone_and_are_tried_again(journal, capsys):
     assert "2 made, 1 already done, 0 failed" in capsys.readouterr().out
 
 
+def test_bad_pictures_are_refused_before_any_model_loads(journal, capsys):
+    Image.new("RGB", (64, 64), "white").save("in/white.png")
+    assert run(journal.factory(), "generate", "in/white.png", "-o", "alone") == 1
+    assert "is blank" in capsys.readouterr().out and not journal.calls("load")
+    assert run(journal.factory(prepare="refuse"), *BATCH) == 1
+    errors = capsys.readouterr().err
+    assert errors.index("white.png: failed. The picture is blank") < errors.index("The weights are missing.")
+
+
 def test_missing_weights_stop_the_batch_with_one_message(journal, capsys):
     assert run(journal.factory(prepare="refuse"), *BATCH) == 1
     assert capsys.readouterr().err.count("The weights are missing.") == 1

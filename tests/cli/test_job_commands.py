@@ -45,6 +45,21 @@ def test_each_command_has_help(command, capsys):
     assert capsys.readouterr().out.startswith(f"usage: orbitmesh {command}")
 
 
+@pytest.mark.parametrize("line", ["jobs {}", "generate a.png {} -o out", "generate a.png -o p.glb --bakend {}"])
+def test_an_address_in_the_wrong_place_is_not_repeated(line, capsys):
+    assert run(None, *line.format(f"orbitmesh://{'5e' * 32}@127.0.0.1:1").split()) != 0
+    message = capsys.readouterr().err
+    assert "TOKEN@127.0.0.1:1" in message and "5e5e" not in message
+
+
+@pytest.mark.parametrize("line", ["reconstruct a.png -o p.glb", "generate a.png -o p.glb", "generate . -o out"])
+def test_a_missing_server_is_noticed_before_the_input_is_decoded(line, monkeypatch, capsys):
+    monkeypatch.setenv("ORBITMESH_HOME", "home")
+    Path("a.png").write_text("not a picture")
+    assert run(None, *line.split(), "--backend", "local") == 1
+    assert capsys.readouterr().err.startswith("orbitmesh: No backend is running")
+
+
 def test_every_option_reaches_the_pipeline(journal, capsys):
     line = (
         "generate a.png -o out/prop.glb --orbit dynamic --elevation -5 --steps 7 --size 128 --seed 3 --quality best "

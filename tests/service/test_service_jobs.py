@@ -28,7 +28,9 @@ def test_hello_tells_devices_weights_and_limits(client):
 
 def test_a_job_offers_cutout_views_previews_and_lods(client, backend):
     file = io.BytesIO()
-    Image.new("RGBA", (64, 64), (200, 30, 30, 128)).save(file, "PNG")
+    picture = Image.new("RGBA", (64, 64), (200, 30, 30, 128))
+    picture.putpixel((9, 9), (196, 34, 30, 128))  # or it would be blank
+    picture.save(file, "PNG")
     job = run(client, picture=file.getvalue(), lods=2)
 
     def get(blob):
@@ -130,6 +132,13 @@ def test_bad_input_is_refused_at_submission_or_fails_by_name(client, backend):
     assert not list((backend.data_dir / "uploads").iterdir())
     job = wait(client, client.submit(viewset=b"no views", mesh_options=MeshOptions()))
     assert "damaged" in outcome(client, job.id).error
+
+
+def test_a_blank_picture_fails_before_any_weights_are_fetched(client, backend):
+    blank, prepared = io.BytesIO(), backend.count("prepare")
+    Image.new("RGB", (64, 64), "white").save(blank, "PNG")
+    assert "is blank" in run(client, picture=blank.getvalue()).error
+    assert backend.count("prepare") == prepared
 
 
 def test_a_file_damaged_on_the_server_is_noticed(client, backend):

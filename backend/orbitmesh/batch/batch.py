@@ -8,8 +8,9 @@ from orbitmesh_protocol.prop import Prop
 
 from ..asset.export import SUFFIXES, lod_path, write_props
 from ..events import Notice, Progress, Report
+from ..failures import describe
 from ..files import check_writable, replacing
-from ..inputs.picture import read_file
+from ..inputs.picture import check_picture, read_file
 from .dispatch import Dispatcher, Listener
 from .ledger import Ledger
 from .pictures import CONTACT_SHEET, find_pictures
@@ -39,12 +40,29 @@ class Batch:
 
     @property
     def complete(self) -> bool:
-        return len(self._outcomes) == len(self.pending) and not any(self._outcomes.values())
+        return not self.left and not any(self._outcomes.values())
+
+    @property
+    def left(self) -> list[Task]:
+        return [task for task in self.pending if task not in self._outcomes]
+
+    def check_pictures(self) -> None:
+        """Fails the bad ones now, while there is someone to mend them and before any model is loaded."""
+        failures = {}
+        for done, task in enumerate(self.pending, 1):
+            try:
+                check_picture(read_file(task.picture))
+            except Exception as error:
+                failures[task] = describe(error)
+            self._listener(Progress("check", done, len(self.pending)))
+        for task, failure in failures.items():
+            self._settle(task, failure)
 
     def run(self, workers: Sequence[Worker]) -> None:
-        self._listener(Progress("batch", 0, len(self.pending)))
+        tasks = self.left
+        self._listener(Progress("batch", len(self._outcomes), len(self.pending)))
         try:
-            Dispatcher(self._make, self._settle, self._listener).run(self.pending, workers[: len(self.pending)])
+            Dispatcher(self._make, self._settle, self._listener).run(tasks, workers[: len(tasks)])
         finally:
             for task in self.pending:
                 if task.views is not None:
@@ -68,7 +86,7 @@ class Batch:
             f"{len(self._outcomes) - len(failures)} made, {len(self._tasks) - len(self.pending)} already done, "
             f"{len(failures)} failed"
         )
-        if left := len(self.pending) - len(self._outcomes):
+        if left := len(self.left):
             counts += f", {left} still to do"
         return "\n".join([f"{self._output}: {counts}.", *failures])
 

@@ -17,7 +17,7 @@ ORBITS = "|".join((*KINDS, "FILE.json"))
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+        self.exit(2, f"{self.prog}: {keys.hide_token(message)}. See `{self.prog} --help`.\n")
 
 
 def build_parser() -> argparse.ArgumentParser:

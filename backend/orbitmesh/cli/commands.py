@@ -1,6 +1,7 @@
 """What each command does. Everything that can be checked is checked before the first model loads."""
 
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 from orbitmesh_protocol.errors import OrbitmeshError
@@ -12,7 +13,7 @@ from ..asset.export import check_output, lod_path, write_props
 from ..batch.recipe import Recipe
 from ..batch.rescue import rescue_views
 from ..events import Notice, Report
-from ..inputs.picture import check_visible, decode_picture, read_file
+from ..inputs.picture import check_picture, read_file
 from ..viewset import ViewSet
 from . import remote, settings
 from .many import generate_many
@@ -26,9 +27,8 @@ def generate(args: Namespace) -> int:
     if len(args.pictures) > 1 or first.is_dir() or output.is_dir() or not output.suffix or args.ray is not None:
         return generate_many(args, recipe)
     meshes = _mesh_files(output, recipe.mesh_options)
-    picture = _checked_picture(first)
     with Display() as display:
-        _run_job(args, display, picture, recipe.orbit, recipe.view_options, recipe.mesh_options)
+        _run_job(args, display, lambda: _checked_picture(first), recipe.orbit, recipe.view_options, recipe.mesh_options)
     print(*meshes, sep="\n")
     return 0
 
@@ -39,9 +39,8 @@ def views(args: Namespace) -> int:
     settings.check_place(args)
     orbit, options = settings.view_settings(args)
     check_views_folder(args.output)
-    picture = _checked_picture(args.picture)
     with Display() as display:
-        _run_job(args, display, picture, orbit, options, None)
+        _run_job(args, display, lambda: _checked_picture(args.picture), orbit, options, None)
     print(args.output)
     return 0
 
@@ -61,7 +60,7 @@ def reconstruct(args: Namespace) -> int:
     elevation_deg, orbit = settings.given_cameras(args)
     meshes = _mesh_files(args.output, options)
     with Display() as display:
-        _run_job(args, display, read_views(args.views, elevation_deg, orbit, display), None, None, options)
+        _run_job(args, display, lambda: read_views(args.views, elevation_deg, orbit, display), None, None, options)
     print(*meshes, sep="\n")
     return 0
 
@@ -108,7 +107,7 @@ def _run_example(args: Namespace, model: str) -> int:
 def _run_job(
     args: Namespace,
     report: Report,
-    source: bytes | ViewSet,
+    read: Callable[[], bytes | ViewSet],
     orbit: Orbit | None,
     view_options: ViewOptions | None,
     mesh_options: MeshOptions | None,
@@ -121,6 +120,9 @@ def _run_job(
         elif drawn is not None:
             _save_views(drawn, args.output, report)
 
+    if args.backend is not None:
+        remote.find_server(args.backend)
+    source = read()
     if args.backend is not None:
         remote.run_remote(
             args.backend,
@@ -161,7 +163,7 @@ def _save_views(drawn: ViewSet, folder: Path, report: Report) -> None:
 
 def _checked_picture(path: Path) -> bytes:
     picture = read_file(path)
-    check_visible(decode_picture(picture, str(path)), str(path))
+    check_picture(picture, str(path))
     return picture
 
 

@@ -9,7 +9,7 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Job
 
 from ..events import ignore
-from ..service.attend import Attendant
+from ..service.attend import Attendant, reach
 from ..time_left import time_left_text
 from .remote import SHORT_ID, client_for
 
@@ -22,6 +22,7 @@ def jobs(args: argparse.Namespace) -> int:
     if (args.action == "fetch") != (args.output is not None):
         raise OrbitmeshError("`orbitmesh jobs fetch` needs -o with a .glb or .obj file or a folder; no other takes it.")
     with client_for(args.backend) as client:
+        reach(client)
         attendant = Attendant(client, ignore)
         listed = attendant.wait(client.list_jobs())
         if args.action == "list":

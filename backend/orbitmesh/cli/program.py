@@ -5,6 +5,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from orbitmesh_protocol.keys import hide_token
+
 from ..batch.recipe import MakePipeline
 from ..failures import explain, notes
 from .arguments import build_parser
@@ -40,4 +42,4 @@ def main(argv: Sequence[str] | None = None, make_pipeline: MakePipeline | None =
 
 
 def _say(message: str, error: BaseException) -> None:
-    print("orbitmesh:", message, *notes(error), file=sys.stderr)
+    print("orbitmesh:", hide_token(message), *notes(error), file=sys.stderr)

@@ -13,6 +13,8 @@ from ..events import Event, Notice, Progress
 from ..time_left import TimeLeft, time_left_text
 
 LABELS = {
+    "check": "Checking pictures",
+    "send": "Sending",
     "queue": "Waiting in the queue",
     "download": "Downloading weights",
     "load": "Loading models",

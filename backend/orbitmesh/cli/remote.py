@@ -10,16 +10,22 @@ from typing import NoReturn
 from orbitmesh_protocol import keys
 from orbitmesh_protocol.client import Client, new_job_id
 from orbitmesh_protocol.errors import OrbitmeshError
-from orbitmesh_protocol.messages import Job, Refused
+from orbitmesh_protocol.messages import Job, Refused, ServerInfo
 from orbitmesh_protocol.options import MeshOptions, ViewOptions
 from orbitmesh_protocol.orbit import Orbit
 
 from ..events import Report
-from ..service.attend import Attendant, Save
+from ..service.attend import Attendant, Save, ShutOutError, reach
 from ..viewset import ViewSet
 from .arguments import LOCAL
 
 SHORT_ID = 8
+
+
+def find_server(address: str) -> ServerInfo:
+    """Refuses a backend that cannot be reached, which `run_remote` would wait for."""
+    with client_for(address) as client:
+        return reach(client)
 
 
 def run_remote(
@@ -56,12 +62,12 @@ def run_remote(
             job_id=job_id,
         )
         try:
-            attendant.wait(submission)
+            attendant.send(submission)
             attendant.collect(job_id, save)
         except BaseException as error:
             if not isinstance(error, Refused):
                 submission.abandon()
-                if not isinstance(error, _Terminated):
+                if not isinstance(error, _Terminated | ShutOutError):
                     attendant.try_to(client.cancel(job_id))
                 _say_what_is_kept(error, client.jobs.get(job_id), address)
             raise
@@ -89,7 +95,7 @@ def _detaching_on_sigterm() -> Iterator[None]:
 def _say_what_is_kept(error: BaseException, job: Job | None, address: str) -> None:
     if not job or (job.ended and not (job.props or job.views)):
         return
-    what = "job goes on" if not job.ended else "mesh is kept" if job.props else "views are kept"
+    what = "job continues" if not job.ended else "mesh is kept" if job.props else "views are kept"
     output = "prop.glb" if job.props or (job.spec.mesh_options and not job.ended) else "FOLDER"
     backend = "" if address == LOCAL else " --backend ADDRESS"
     error.add_note(f"The {what} on the backend: `orbitmesh jobs fetch {job.id[:SHORT_ID]} -o {output}{backend}`.")

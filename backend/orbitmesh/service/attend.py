@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from orbitmesh_protocol.client import POLL_S, Call, Client
 from orbitmesh_protocol.errors import OrbitmeshError
-from orbitmesh_protocol.messages import Job
+from orbitmesh_protocol.messages import Job, ServerInfo
 from orbitmesh_protocol.prop import Prop
 
 from ..events import Notice, Progress, Report
@@ -15,9 +15,26 @@ from ..viewset import ViewSet
 T = TypeVar("T")
 Save = Callable[[ViewSet | None, list[Prop]], None]
 
+SHUT_OUT_S = 60.0  # a server that is stalled or restarting can fail a handshake as a wrong token does
+
+
+class ShutOutError(OrbitmeshError):
+    """The backend's token or protocol has changed, which no waiting mends."""
+
+
+def reach(client: Client) -> ServerInfo:
+    """Fails at once if the backend cannot be reached."""
+    while True:
+        client.tick()
+        if client.server:
+            return client.server
+        if client.fault:
+            raise OrbitmeshError(client.problem)
+        client.idle()
+
 
 class Attendant:
-    """Fails at once if the backend cannot be reached. Once it has been, waits through any outage."""
+    """Waits through any outage, so `reach` the backend first."""
 
     def __init__(self, client: Client, report: Report) -> None:
         self._client, self._report = client, report
@@ -25,11 +42,7 @@ class Attendant:
         self._said: set[str] = set()
         self._longest_queue = 0
         self._fault: str | None = None
-        while not client.connected:
-            client.tick()
-            if client.fault:
-                raise OrbitmeshError(client.problem)
-            client.idle()
+        self._fault_at = 0.0
 
     def wait(self, call: Call[T], job_id: str = "") -> T:
         """Reports on `job_id` meanwhile, and does so regularly even with no news, so that the listener can raise."""
@@ -39,12 +52,18 @@ class Attendant:
             if call.done or time.monotonic() - reported_at > POLL_S / 2:
                 reported_at = time.monotonic()
                 if client.fault not in (self._fault, "lost"):  # a lost link is mended, or diagnosed, in a moment
-                    self._fault = client.fault
+                    self._fault, self._fault_at = client.fault, reported_at
                     self._report(Notice(f"{client.problem} Still trying." if client.fault else "The backend is back."))
+                if self._fault in ("wrong_token", "version") and reported_at - self._fault_at > SHUT_OUT_S:
+                    raise ShutOutError(client.problem)
                 self._show(client.jobs.get(job_id))
             if call.done:
                 return call.result()
             client.idle()
+
+    def send(self, submission: Call[Job]) -> None:
+        self._progress = Progress("send", 0, 1)
+        self.wait(submission)
 
     def collect(self, job_id: str, save: Save, views_only: bool = False) -> None:
         """Waits for the job, and passes its mesh, or else its views, to `save`. Only then is it marked as fetched."""

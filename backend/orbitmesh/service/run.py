@@ -10,6 +10,7 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Blob, Job
 
 from ..events import Cutout, Event, Notice, Preview
+from ..inputs.picture import check_picture
 from ..inputs.views import pack_views, unpack_views
 from ..viewset import ViewSet
 from .folder import JobFolder, Outputs, is_disk_full
@@ -47,12 +48,14 @@ class Run:
         drawn, built = self.folder.receipt("views"), self.folder.receipt("mesh")
         view_options = None if drawn else spec.view_options
         mesh_options = None if built else spec.mesh_options
+        picture = self.folder.file(spec.picture).read_bytes() if view_options and spec.picture else None
+        if picture:
+            check_picture(picture)
         if view_options or mesh_options:
             self.pipeline.prepare(view_options, mesh_options, self._report)
 
         views = None
-        if view_options and spec.picture and spec.orbit:
-            picture = self.folder.file(spec.picture).read_bytes()
+        if view_options and picture and spec.orbit:
             views = self.pipeline.views(picture, spec.orbit, view_options, self._report)
             drawn = self._store_views(views)
         if drawn:
