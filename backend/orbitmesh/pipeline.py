@@ -86,6 +86,9 @@ class Pipeline:
         report(Cutout(cutout))
         report(Progress("cutout", 1, 1))
         model = self._load_view_model(options.model, report)
+        if model.variant != options.model:
+            consequence = " It follows no camera path." if model.variant == "sv3d_u" else ""
+            report(Notice(f"Using {model.variant}, the checkpoint's model, not {options.model}.{consequence}"))
         with self._on_device():
             frames = model.sample(on_white(cutout), orbit, steps=options.steps, seed=options.seed, report=report)
         views = views_from_frames(frames, orbit if model.variant == "sv3d_p" else None, report)

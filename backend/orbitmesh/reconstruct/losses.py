@@ -47,7 +47,7 @@ class Losses:
         self.targets, self.field, self.light, self.perceptual, self.size = targets, field, light, perceptual, size
         # Following views that contradict each other makes lumps, so the priors take over as they do.
         unsure = 1 + targets.doubt / _DOUBT_THAT_DOUBLES
-        self.weights = replace(weights, stereo=weights.stereo / unsure**2, bending=weights.bending * unsure)
+        self.weights = replace(weights, stereo=weights.stereo / unsure**2, bending=weights.bending * unsure**0.5)
         self.rgba = resize(targets.frames.rgba, size).permute(0, 2, 3, 1).contiguous()
         self.area = self.rgba[..., 3].sum((1, 2)).mean()
         self.stereo = torch.cat([targets.depths.depth, targets.depths.confidence], 1) if targets.depths else None

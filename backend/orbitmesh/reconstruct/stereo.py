@@ -12,6 +12,7 @@ from .visibility import FAR, widened
 from .volume import Volume, blur
 
 _FLAT = 0.003**2  # variance of a window that shows only 8-bit noise
+_SKIN = 0.04  # offsets that count as on the shape so far
 _DEPTH_DOUBT = 3  # depth error per unit of sideways error, between views 17 degrees apart
 
 
@@ -99,6 +100,9 @@ def match(frames: Frames, hull: Volume, shape_depths: Tensor, sweep: Sweep) -> D
             base + sweep.nearest + stride * (best[0] + ((after - before) / (2 * bend)).clamp(-0.5, 0.5))
         )
         distinct = ((peak - pooled.mean(0)) / 0.2).clamp(0, 1) * (peak >= torch.maximum(before, after))
+        # A repeating pattern matches at several depths, so a deep match counts only if the skin does not match too.
+        rival = pooled.where(offsets < _SKIN, -1).amax(0)
+        distinct = distinct * ((offsets.flatten()[best[0]] < 2 * _SKIN) | (rival < (peak - 0.2).clamp(min=1.5)))
         confidence[view, 0][crop] = ((score.gather(0, best)[0] - 0.45) / 0.4).clamp(0, 1) * distinct * wanted
     return _agreed(frames, Depths(depth, confidence), max(0.012, stride))
 

@@ -17,27 +17,25 @@ _CELLS = 64
 _DEEP = 0.06  # a seen point this far behind the hull, along its ray, lies in a hollow
 _THICKEST = 0.07
 _MOUTH = 0.08  # the radius of a ball that must be able to roll in from outside
-_LEAST_SHARE = 0.008  # of all matched pixels, for a hollow to count
-_LEAST_AGREEMENT = 0.7
+_LEAST_SHARE = 0.004  # of all matched pixels, for a hollow to count
+_LEAST_AGREEMENT = 0.45  # vessels give 0.6 or more, and the hollows of solid props under 0.2
 _POINTS = 6000  # of each kind, for nearest-point searches
 
 
-def _few(points: Tensor) -> np.ndarray:
-    return points[:: len(points) // _POINTS + 1].cpu().numpy()
+def _few(points: Tensor, times: int = 1) -> np.ndarray:
+    return points[:: len(points) // (times * _POINTS) + 1].cpu().numpy()
 
 
-def _outside(hull: Volume, shape: Volume) -> np.ndarray:
-    """Points on the prop's outer side. The rest of the hull's skin is a lid over the hollow."""
-    skin, faces = hull.mesh()
-    normals, gap = vertex_normals(skin, faces), shape.at(skin)
-    opened = gap > 2 * hull.cell
-    mouth = F.normalize(normals[opened].sum(0), dim=0)
+def _outside(hull: Volume, shape: Volume) -> tuple[np.ndarray, np.ndarray]:
+    """Points and normals of the outer side: what is near the hull's skin and faces as it does, but for the lid."""
+    skin, surface = (torch.cat([mesh[0], vertex_normals(*mesh)], 1) for mesh in (hull.mesh(), shape.mesh()))
+    carved = F.threshold(shape.at(skin[:, :3]), 2 * hull.cell, 0)
+    mouth = F.normalize(carved @ skin[:, 3:], dim=0).cpu().numpy()
+    (cover, outward), (points, normals) = (np.hsplit(_few(both, 3), 2) for both in (skin, surface))
+    gap, nearest = KDTree(cover).query(points, workers=-1)
     # Faint texture leaves pieces of the lid standing. They face the way that the opened part does.
-    sides = skin[(gap < 1.5 * hull.cell) & (normals @ mouth < 0.85)]
-    # A foot is often hollow underneath, so the floor starts from the carved shape and not from the hull.
-    surface, faces = shape.mesh()
-    under, base = _few(surface[vertex_normals(surface, faces) @ mouth < -0.5]), _few(skin[normals @ mouth < -0.5])
-    return np.concatenate([_few(sides), under[KDTree(base).query(under)[0] < _DEEP]])
+    outer = (gap < _DEEP) & ((normals * outward[nearest]).sum(1) > 0.3) & (outward[nearest] @ mouth < 0.85)
+    return points[outer], normals[outer]
 
 
 def continue_walls(frames: Frames, hull: Volume, shape: Volume, found: Depths, doubt: float) -> Volume:
@@ -46,12 +44,15 @@ def continue_walls(frames: Frames, hull: Volume, shape: Volume, found: Depths, d
     sure = found.confidence.flatten(1) > 0.5
     seen, before = (frames.cameras.unproject(uv, found.depth.flatten(1) - back)[sure] for back in (0, _DEEP))
     in_hollow = hull.at(before) < -hull.cell
-    if in_hollow.sum() <= _LEAST_SHARE * len(in_hollow) or not len(outside := _outside(hull, shape)):
+    if in_hollow.sum() <= _LEAST_SHARE * len(in_hollow):
         return shape
-    inner = _few(seen[in_hollow])
-    thickness = KDTree(outside).query(inner)[0]
+    outside, outward = _outside(hull, shape)
+    if not len(outside):
+        return shape
+    inner, rays = _few(seen[in_hollow]), _few((seen - before)[in_hollow])
+    thickness, nearest = KDTree(outside).query(inner)
     wall = float(np.median(thickness))
-    on_wall = thickness < 1.5 * wall + 0.01
+    on_wall = (thickness < 1.5 * wall + 0.01) & ((outward[nearest] * rays).sum(1) > 0)  # the outer side faces away
     if wall > _THICKEST or on_wall.mean() < _LEAST_AGREEMENT:
         return shape
     # Whatever else was seen stays too, such as a boat's seats.
