@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..colour import to_srgb
+from ..render.fragments import gather
 from ..render.raster import rasterize
-from .geometry import blend, dot, rows, unit
+from .geometry import blend, dot, unit
 from .project import Projector
 from .tangents import shading_frames
 from .textures import encode_png, fill_gutters
@@ -30,20 +31,20 @@ def bake(
     """The sRGB albedo and the tangent-space normal map, as PNG files. `tick` is told the share that is done."""
     frames = shading_frames(vertices.cpu().numpy(), faces.cpu().numpy(), uvs.cpu().numpy())
     columns = [torch.from_numpy(column) for column in (frames.positions, frames.normals, frames.tangents)]
-    corners = rows(torch.cat(columns, 1), torch.from_numpy(frames.wedges)).to(vertices.device)
+    corners = gather(torch.cat(columns, 1), torch.from_numpy(frames.wedges)).to(vertices.device)
     pixels = torch.stack([uvs[..., 0], 1 - uvs[..., 1]], -1) * size - 0.5  # x and row, whole at texel centres
     texels, face = _covered_texels(uvs, pixels, size)
     block = (texels // size // _BLOCK_TEXELS) * size + texels % size // _BLOCK_TEXELS
     group, order = (face * size * size + block).sort(stable=True)
-    texels, face = rows(texels, order), rows(face, order)
+    texels, face = gather(texels, order), gather(face, order)
 
     values = vertices.new_empty(len(texels), 6)
     batch = 2**20 if vertices.is_cuda else 2**16  # a CPU is quicker within its cache, and must stay cancellable
     for start in range(0, len(texels), batch):
         tick(start / len(texels))
         span = slice(start, start + batch)
-        weights = _barycentric(rows(pixels, face[span]), texels[span] % size, texels[span] // size)
-        point, normal, tangent, sign = blend(rows(corners, face[span]), weights).split([3, 3, 3, 1], 1)
+        weights = _barycentric(gather(pixels, face[span]), texels[span] % size, texels[span] // size)
+        point, normal, tangent, sign = blend(gather(corners, face[span]), weights).split([3, 3, 3, 1], 1)
         found, dense_normal = dense.project(point.contiguous(), unit(normal), group[span])
         values[span, :3] = albedo(found, dense_normal).clamp(0, 1)
         values[span, 3:] = _in_tangent_space(dense_normal, tangent, sign * torch.linalg.cross(normal, tangent), normal)
@@ -69,7 +70,7 @@ def _covered_texels(uvs: Tensor, pixels: Tensor, size: int) -> tuple[Tensor, Ten
     claimed.scatter_reduce_(0, claims[:, 1] * size + claims[:, 0], numbers.repeat(2) // 3, "amax")
     face = torch.where(face >= 0, face, claimed)
     texels = (face >= 0).nonzero()[:, 0]
-    return texels, rows(face, texels)
+    return texels, gather(face, texels)
 
 
 def _barycentric(corners: Tensor, x: Tensor, y: Tensor) -> Tensor:

@@ -9,8 +9,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 from torch import Tensor
 
+from ..render.fragments import face_normals, gather
 from .decimate import MIN_HEIGHT
-from .geometry import compact, dot, face_normals, ring_means, rows
+from .geometry import compact, dot, ring_means
 
 _FLOATER_AREA = 0.0025  # of the largest part's: about a twentieth of its size
 _BURIED_PROBES = 8
@@ -33,7 +34,7 @@ def drop_floaters(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
     vertices, faces = compact(vertices, faces)
     part = label_parts(faces)
     area = _sum_by_part(face_normals(vertices, faces).norm(dim=1), part)
-    return compact(vertices, faces[rows(area >= _FLOATER_AREA * area.max(), part)])
+    return compact(vertices, faces[gather(area >= _FLOATER_AREA * area.max(), part)])
 
 
 def drop_buried(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,7 +46,7 @@ def drop_buried(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
     for number in others:
         own = faces[part == number]
         probes = vertices[own[:: math.ceil(len(own) / _BURIED_PROBES), 0]]
-        kept = rows(vertices, faces[keep])
+        kept = gather(vertices, faces[keep])
         if not all(_encloses(kept, probe) for probe in probes):
             keep |= part == number
     return compact(vertices, faces[keep])
@@ -54,8 +55,8 @@ def drop_buried(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
 def face_outward(vertices: Tensor, faces: Tensor) -> Tensor:
     """Turns over the parts whose volume is negative, as a thin one's can be once it is down to a few triangles."""
     part = label_parts(faces)
-    volume = _sum_by_part(dot(face_normals(vertices, faces), rows(vertices, faces[:, 0])), part)
-    return torch.where(rows(volume < 0, part)[:, None], faces.flip(1), faces)
+    volume = _sum_by_part(dot(face_normals(vertices, faces), gather(vertices, faces[:, 0])), part)
+    return torch.where(gather(volume < 0, part)[:, None], faces.flip(1), faces)
 
 
 def separate(vertices: Tensor, faces: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .geometry import dot, face_normals, rows, sum_at_vertices
+from ..render.fragments import face_normals, gather, sum_at_vertices
+from .geometry import dot
 
 MIN_HEIGHT = 2e-5  # a triangle thinner than this is degenerate: at the smallest prop size, importers would weld it
 _PULL = 5e-4  # a weak pull towards the original vertices, which keeps triangles even where the surface is flat
@@ -31,7 +32,7 @@ def decimate(vertices: Tensor, faces: Tensor, budget: int, tick: Callable[[], ob
         tick()
         edges = _half_edges(faces)
         edges = edges[:, edges[0] < edges[1]]
-        *_, xx, _, _, yy, _, zz, error = _merge(rows(state, edges[0]), rows(state, edges[1]))
+        *_, xx, _, _, yy, _, zz, error = _merge(gather(state, edges[0]), gather(state, edges[1]))
         cost = error * (xx + yy + zz).rsqrt()  # the trace is the area, of which thin parts have too little to count
         share = min(1.0, reach * min(_CHEAP_SHARE, 1.5 * wanted / len(cost)))
         sample = cost[:: 1 + len(cost) // 8192].sort().values
@@ -52,7 +53,7 @@ def decimate(vertices: Tensor, faces: Tensor, budget: int, tick: Callable[[], ob
 def _remove_degenerate(state: Tensor, faces: Tensor, tick: Callable[[], object]) -> tuple[Tensor, Tensor]:
     for attempt in range(_REPAIR_PASSES):
         tick()
-        corners = rows(state[:, :3], faces)
+        corners = gather(state[:, :3], faces)
         thin = _measure(*corners.unbind(1))[1] < MIN_HEIGHT
         if not thin.any():
             break
@@ -113,19 +114,19 @@ def _collapse(state: Tensor, faces: Tensor, edges: Tensor, limit: int, strict: b
     chosen, merged = [], []
     for _ in range(_ROUNDS):
         first = torch.full((count,), _NEVER, device=device).scatter_reduce_(0, edges.flatten(), order.repeat(2), "amin")
-        first_nearby = first.scatter_reduce(0, source, rows(first, target), "amin")
-        wins = rows(first_nearby, edges).amin(0) == order
+        first_nearby = first.scatter_reduce(0, source, gather(first, target), "amin")
+        wins = gather(first_nearby, edges).amin(0) == order
         winners = edges[:, wins]
-        result = torch.stack(_merge(rows(state, winners[0]), rows(state, winners[1])), 1)
+        result = torch.stack(_merge(gather(state, winners[0]), gather(state, winners[1])), 1)
         owner = torch.full((count,), -1, device=device)
         owner[winners] = torch.arange(len(result), device=device)
-        around = (rows(owner, source) >= 0).nonzero()[:, 0]
-        fan = rows(source, around), rows(target, around), rows(third, around)
+        around = (gather(owner, source) >= 0).nonzero()[:, 0]
+        fan = gather(source, around), gather(target, around), gather(third, around)
         allowed = _allowed(positions, result[:, :3].contiguous(), owner, fan, strict)
         chosen.append(winners[:, allowed])
         merged.append(result[allowed])
-        locked[fan[1][rows(allowed, rows(owner, fan[0]))]] = True
-        free = (~(wins | rows(locked, edges[0]) | rows(locked, edges[1]))).nonzero()[:, 0]
+        locked[fan[1][gather(allowed, gather(owner, fan[0]))]] = True
+        free = (~(wins | gather(locked, edges[0]) | gather(locked, edges[1]))).nonzero()[:, 0]
         if not len(free):
             break
         edges, order = edges[:, free], order[free]
@@ -139,15 +140,15 @@ def _collapse(state: Tensor, faces: Tensor, edges: Tensor, limit: int, strict: b
     stays[edges[1]] = False
     number = stays.cumsum(0) - 1
     number[edges[1]] = number[edges[0]]
-    faces = rows(number, faces)
+    faces = gather(number, faces)
     a, b, c = faces.T
     whole = (a != b) & (b != c) & (c != a)
-    return rows(state, stays.nonzero()[:, 0]), rows(faces, whole.nonzero()[:, 0]), len(result)
+    return gather(state, stays.nonzero()[:, 0]), gather(faces, whole.nonzero()[:, 0]), len(result)
 
 
 def _allowed(positions: Tensor, moved: Tensor, owner: Tensor, fan: tuple[Tensor, ...], strict: bool) -> Tensor:
     """Which collapses keep the mesh manifold and unfolded. `fan` holds the triangles at their ends, that end first."""
-    edge = rows(owner, fan[0])
+    edge = gather(owner, fan[0])
     ones = torch.ones_like(edge)
 
     def tally(index: Tensor, values: Tensor) -> Tensor:
@@ -157,14 +158,14 @@ def _allowed(positions: Tensor, moved: Tensor, owner: Tensor, fan: tuple[Tensor,
     keys = (edge * len(positions) + fan[1]).sort().values
     manifold = (tally(keys[1:] // len(positions), keys[1:] == keys[:-1]) == 2) & (tally(edge, ones) > 6)
 
-    a, b, c = (rows(positions, corner) for corner in fan)
+    a, b, c = (gather(positions, corner) for corner in fan)
     old_normal, old_height, old_shape = _measure(a, b, c)
-    new_normal, new_height, new_shape = _measure(rows(moved, edge), b, c)
+    new_normal, new_height, new_shape = _measure(gather(moved, edge), b, c)
     sound = new_height >= MIN_HEIGHT
     if strict:
         sound &= dot(old_normal, new_normal) > _MIN_TURN_COSINE
         sound &= new_shape >= (0.5 * old_shape).clamp_max(_MIN_SHAPE)
-    vanishes = (rows(owner, fan[1]) == edge) | (rows(owner, fan[2]) == edge)
+    vanishes = (gather(owner, fan[1]) == edge) | (gather(owner, fan[2]) == edge)
     return manifold & (tally(edge, ~(sound | vanishes | (old_height < MIN_HEIGHT))) == 0)
 
 

@@ -3,10 +3,7 @@
 import torch
 from torch import Tensor
 
-
-def rows(table: Tensor, index: Tensor) -> Tensor:
-    """`table[index]`, several times quicker on a CPU."""
-    return table.index_select(0, index.flatten()).view(*index.shape, *table.shape[1:])
+from ..render.fragments import face_normals, gather, sum_at_vertices
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
@@ -24,18 +21,6 @@ def blend(corners: Tensor, weights: Tensor) -> Tensor:
     return (a * weights[:, :1]).addcmul_(b, weights[:, 1:2]).addcmul_(c, weights[:, 2:])
 
 
-def face_normals(vertices: Tensor, faces: Tensor) -> Tensor:
-    """Each as long as twice its triangle's area."""
-    a, b, c = rows(vertices, faces).unbind(1)
-    return torch.linalg.cross(b - a, c - a)
-
-
-def sum_at_vertices(values: Tensor, faces: Tensor, count: int) -> Tensor:
-    """Adds each triangle's row of `values` [f, c] to its three vertices."""
-    index = faces.T.flatten().expand(values.shape[1], -1)
-    return values.new_zeros(values.shape[1], count).scatter_add_(1, index, values.T.repeat(1, 3)).T.contiguous()
-
-
 def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
     """Weighted by area, so that slivers have no say."""
     return unit(sum_at_vertices(face_normals(vertices, faces), faces, len(vertices)))
@@ -43,7 +28,7 @@ def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
 
 def ring_means(vertices: Tensor, faces: Tensor) -> Tensor:
     """For each vertex, the mean of the centres of its triangles."""
-    a, b, c = rows(vertices, faces).unbind(1)
+    a, b, c = gather(vertices, faces).unbind(1)
     sums = sum_at_vertices(torch.cat([a + b + c, torch.full_like(a[:, :1], 3)], 1), faces, len(vertices))
     return sums[:, :3] / sums[:, 3:]
 
@@ -59,7 +44,7 @@ def compact(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
     """Without the vertices that no triangle uses."""
     used = torch.zeros(len(vertices), dtype=torch.bool, device=faces.device)
     used[faces.flatten()] = True
-    return vertices[used], rows(used.cumsum(0) - 1, faces)
+    return vertices[used], gather(used.cumsum(0) - 1, faces)
 
 
 def neighbours(faces: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ..colour import to_srgb
-from .geometry import rows, vertex_normals
+from ..render.fragments import gather
+from .geometry import vertex_normals
 from .textures import encode_png
 
 _CELLS = 64  # along the longest side
@@ -22,7 +23,7 @@ def cluster(vertices: Tensor, faces: Tensor, cells: int = _CELLS) -> tuple[Tenso
     x, y, z = ((vertices - low) / step).round().long().T
     occupied, cell = ((x * cells + y) * cells + z).unique(return_inverse=True)
     kept = torch.zeros_like(occupied).scatter_reduce_(0, cell, torch.arange(len(cell), device=cell.device), "amax")
-    merged = rows(cell, faces)
+    merged = gather(cell, faces)
     a, b, c = merged.T
     merged = merged[(a != b) & (b != c) & (c != a)]
     if len(merged) > _MAX_TRIANGLES:
@@ -31,13 +32,13 @@ def cluster(vertices: Tensor, faces: Tensor, cells: int = _CELLS) -> tuple[Tenso
     a, b, c = merged.sort(1).values.T
     distinct, twin = ((a * len(kept) + b) * len(kept) + c).unique(return_inverse=True)
     single = torch.zeros_like(distinct).scatter_reduce_(0, twin, torch.arange(len(twin), device=twin.device), "amax")
-    return rows(vertices, kept), rows(merged, single)
+    return gather(vertices, kept), gather(merged, single)
 
 
 def paint(vertices: Tensor, faces: Tensor, albedo: Callable[[Tensor, Tensor], Tensor]) -> tuple[Tensor, bytes]:
     """UVs and a PNG that give each triangle 2x2 texels, between which filtering blends its corners' colours."""
     colours = to_srgb(albedo(vertices, vertex_normals(vertices, faces)).clamp(0, 1))
-    a, b, c = rows(colours, faces).unbind(1)
+    a, b, c = gather(colours, faces).unbind(1)
     side = math.isqrt(len(faces) - 1) + 1
     tiles = colours.mean(0).repeat(side * side, 4, 1)
     tiles[: len(faces)] = torch.stack([a, b, c, b + c - a], 1)

@@ -8,7 +8,8 @@ import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from .geometry import blend, dot, neighbours, rows, unit, vertex_normals
+from ..render.fragments import gather
+from .geometry import blend, dot, neighbours, unit, vertex_normals
 
 _STEPS = 16
 _NORMAL_WEIGHT = 0.75  # in triangle sizes: how far a lookup goes out of its way for a triangle that faces the same way
@@ -16,8 +17,8 @@ _NORMAL_WEIGHT = 0.75  # in triangle sizes: how far a lookup goes out of its way
 
 class Projector:
     def __init__(self, vertices: Tensor, faces: Tensor) -> None:
-        self._corners = rows(vertices, faces)
-        self._normals = rows(vertex_normals(vertices, faces), faces)
+        self._corners = gather(vertices, faces)
+        self._normals = gather(vertex_normals(vertices, faces), faces)
         self._neighbours = neighbours(faces).flatten()
         self._spacing = float((self._corners[:, 0] - self._corners[:, 1]).norm(dim=1).mean())
         keys = self._key(self._corners.mean(1), unit(self._normals.sum(1)))
@@ -27,18 +28,18 @@ class Projector:
         """Points on the dense surface and its smooth normals there. Runs of equal `group` lie close together."""
         _, member, sizes = group.unique_consecutive(return_inverse=True, return_counts=True)
         middle = sizes.cumsum(0) - (sizes + 1) // 2
-        start = rows(self._nearest(rows(points, middle), rows(normals, middle)), member)
+        start = gather(self._nearest(gather(points, middle), gather(normals, middle)), member)
         face, weights, arrived = self._walk(start, points, normals)
 
         # Where the decimated mesh is fatter than the dense one, the line misses or meets something far away.
-        found, start_corner = blend(rows(self._corners, face), weights) - points, rows(self._corners[:, 0], start)
+        found, start_corner = blend(gather(self._corners, face), weights) - points, gather(self._corners[:, 0], start)
         reach = 2 * (start_corner - points).norm(dim=1) + 2 * self._spacing
         lost = (~arrived | (dot(found, found) > reach**2)).nonzero()[:, 0]
         if len(lost):
             nearest = self._nearest(points[lost], normals[lost])
             face[lost] = nearest
             weights[lost] = _on_triangle(_areas(self._corners[nearest], points[lost], self._normals[nearest].sum(1)))
-        return blend(rows(self._corners, face), weights), unit(blend(rows(self._normals, face), weights))
+        return blend(gather(self._corners, face), weights), unit(blend(gather(self._normals, face), weights))
 
     def _key(self, points: Tensor, normals: Tensor) -> Tensor:
         return points + _NORMAL_WEIGHT * self._spacing * normals
@@ -52,15 +53,15 @@ class Projector:
         face, areas = face.clone(), torch.empty_like(points)
         walking = torch.arange(len(face), device=face.device)
         for _ in range(_STEPS):
-            here = rows(face, walking)
-            spans = _areas(rows(self._corners, here), rows(points, walking), rows(normals, walking))
+            here = gather(face, walking)
+            spans = _areas(gather(self._corners, here), gather(points, walking), gather(normals, walking))
             areas.index_copy_(0, walking, spans)
             least, corner = spans.min(1)
             outside = (least < 0).nonzero()[:, 0]
-            walking = rows(walking, outside)
+            walking = gather(walking, outside)
             if not len(walking):
                 break
-            face.index_copy_(0, walking, rows(self._neighbours, rows(3 * here + corner, outside)))
+            face.index_copy_(0, walking, gather(self._neighbours, gather(3 * here + corner, outside)))
         return face, _on_triangle(areas), torch.ones_like(face, dtype=torch.bool).index_fill_(0, walking, False)
 
 

@@ -6,7 +6,8 @@ from scipy import ndimage
 from skimage.measure import marching_cubes
 from torch import Tensor
 
-from .geometry import face_normals, rows, smooth
+from ..render.fragments import face_normals, gather
+from .geometry import smooth
 
 _MARGIN = 3  # voxels
 _SAMPLES_PER_VOXEL_FACE = 12
@@ -14,7 +15,7 @@ _SAMPLES_PER_VOXEL_FACE = 12
 
 def wrap(vertices: Tensor, faces: Tensor, voxels: int) -> tuple[Tensor, Tensor]:
     """Bridges gaps of up to two voxels. The mesh fits the unit cube about the origin, which is `voxels` across."""
-    corners, area = rows(vertices, faces).cpu().numpy(), face_normals(vertices, faces).norm(dim=1).cpu().numpy() / 2
+    corners, area = gather(vertices, faces).cpu().numpy(), face_normals(vertices, faces).norm(dim=1).cpu().numpy() / 2
     owners = np.repeat(np.arange(len(area)), np.ceil(area * voxels**2 * _SAMPLES_PER_VOXEL_FACE).astype(int))
     samples = np.einsum("pk,pkc->pc", np.random.default_rng(0).dirichlet([1, 1, 1], len(owners)), corners[owners])
     solid = np.zeros((voxels + 2 * _MARGIN + 1,) * 3, bool)

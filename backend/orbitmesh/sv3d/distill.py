@@ -1,6 +1,5 @@
 """Masked score distillation: SV3D's opinion of a rendered orbit, as a gradient on the pixels that no view saw."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -17,8 +16,6 @@ from .sampler import Denoiser, guided
 # Drawn log-uniformly. Latents have about unit variance, so this spans from retouching detail to repainting a region.
 # The paper gives no schedule, and this one has not been tuned on the real weights.
 SIGMA_RANGE = (0.5, 5.0)
-
-Distill = Callable[[Tensor, Tensor, Orbit, torch.Generator], Tensor]
 
 
 @dataclass(frozen=True, eq=False)

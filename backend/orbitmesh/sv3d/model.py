@@ -20,7 +20,7 @@ from .autoencoder import LATENT_SCALE, Autoencoder
 from .checkpoint import Sizes, open_checkpoint
 from .conditioning import ClipEmbedder, Conditioning, frame_vectors
 from .denoiser import CompileError, UNetDenoiser
-from .distill import Distill, Distiller
+from .distill import Distiller
 from .memory import Plan
 from .sampler import Denoiser, sample_latents
 from .unet import VideoUNet
@@ -95,7 +95,7 @@ class SV3D:
         report(Progress("views", steps, steps))
         return np.concatenate([*frames, image[None]])
 
-    def distiller(self, image: np.ndarray) -> Distill:
+    def distiller(self, image: np.ndarray) -> Distiller:
         """Masked score distillation towards the object in a framed uint8 [h, w, 3] picture."""
         if self.variant != "sv3d_p":
             raise OrbitmeshError(
