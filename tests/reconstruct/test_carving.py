@@ -18,8 +18,8 @@ ORBIT = Orbit.named("sine")
 SETTINGS = replace(PRESETS["draft"].carve, voxels=64**3)
 
 
-def draw_bowl(pose):
-    span = ((np.arange(2 * SIZE) + 0.5) / SIZE - 1) * np.tan(np.radians(FOV_DEG / 2))
+def draw_bowl(pose, fov_deg=FOV_DEG):
+    span = ((np.arange(2 * SIZE) + 0.5) / SIZE - 1) * np.tan(np.radians(fov_deg / 2))
     x, y = np.meshgrid(span, -span)
     rays = torch.tensor(np.stack([x, y, -np.ones_like(x)], -1) @ pose[:3, :3].T).float()
     rays, eye = rays / rays.norm(dim=-1, keepdim=True), torch.tensor(pose[:3, 3] - [0, 0, RIM_Z]).float()
@@ -75,6 +75,13 @@ def test_the_bowl_is_hollow_with_a_whole_wall_and_its_cameras_are_found(error_de
     assert error(result.frames) < max(0.1, error(given) / 2)
     torch.testing.assert_close(result.frames.rgba[-1], given.rgba[-1], atol=1e-4, rtol=0)
     assert result.doubt < 0.002
+
+
+def test_the_bowl_is_hollow_through_a_long_lens():
+    poses = ORBIT.camera_to_world()
+    poses[:, :3, 3] *= np.sin(np.radians(FOV_DEG / 2)) / np.sin(np.radians(10 / 2))
+    _, result = carved(ViewSet(np.stack([draw_bowl(pose, 10) for pose in poses]), poses, 10))
+    assert filled(result.shape, 0.36) < 0.02 and filled(result.shape, 0.465) > 0.97
 
 
 def test_views_of_a_changing_shape_raise_the_doubt():

@@ -12,12 +12,13 @@ from oracle import oracle
 from orbitmesh.colour import to_srgb
 from orbitmesh.events import Notice, Progress, ignore
 from orbitmesh.pipeline import Pipeline
+from orbitmesh.reconstruct.frames import MOST_VIEWS, spread_views
 from orbitmesh.reconstruct.stages import Guides, reconstruct
 from orbitmesh.render.fragments import vertex_normals
 from orbitmesh.viewset import ViewSet
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions
-from orbitmesh_protocol.orbit import FOV_DEG, Orbit
+from orbitmesh_protocol.orbit import FOV_DEG, Orbit, camera_to_world
 from tiny_checkpoint import tiny_checkpoint
 
 TOY = known_prop.toy_presets()["draft"]
@@ -67,6 +68,28 @@ def test_cameras_at_another_scale_and_place_give_the_prop_there(run):
     poses[:, :3, 3] = 40 * poses[:, :3, 3] + [5, -7, 3]
     surface = run(replace(views, camera_to_world=poses))
     assert error(replace(surface, vertices=(surface.vertices - torch.tensor([5, -7, 3])) / 40)) < 0.01
+
+
+def turntable(count, size):
+    poses = camera_to_world([15] * count, np.arange(1, count + 1) * 360 / count)
+    return ViewSet(np.stack([known_prop.draw(pose, size) for pose in poses]), poses)
+
+
+@pytest.mark.parametrize(("count", "size", "limit"), [(4, 17, 0.04), (400, 32, 0.012)])
+def test_the_fewest_and_the_most_views_give_the_prop(run, count, size, limit):
+    assert error(run(turntable(count, size))) < limit
+
+
+def test_many_views_are_thinned_evenly_and_the_input_view_stays_last():
+    views, events = turntable(400, 16), []
+    kept = spread_views(views, events.append)
+    x, y, _ = kept.camera_to_world[:, :3, 3].T
+    azimuths = np.degrees(np.unwrap(np.arctan2(x, -y)))
+    gaps = np.diff(azimuths, prepend=azimuths[-1] - 360)
+    assert len(gaps) == MOST_VIEWS and gaps.min() > 4 and gaps.max() < 13
+    np.testing.assert_array_equal(kept.camera_to_world[-1], views.camera_to_world[-1])
+    np.testing.assert_array_equal(kept.rgba, [known_prop.draw(pose, 16) for pose in kept.camera_to_world])
+    assert events == [Notice(f"Using the {MOST_VIEWS} most widely spread of the 400 views.")]
 
 
 @pytest.mark.parametrize("stage", ["coarse", "fine"])

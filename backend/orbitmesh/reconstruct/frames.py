@@ -12,10 +12,12 @@ from torch import Tensor
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
+from ..events import Notice, Report
 from ..render.cameras import Cameras, resize
 from ..viewset import ViewSet
 
 VISIBLE_RADIUS = 0.58  # of the ball that fills SV3D's views; other cameras are scaled to match
+MOST_VIEWS = 42  # aligning takes memory by the square of their number, and time by the cube
 _LEAST_BASELINE_DEG = 7
 
 
@@ -68,6 +70,20 @@ class Frames:
 
 def _distance_to_zero(mask: np.ndarray) -> np.ndarray:
     return cv2.distanceTransform(mask, cv2.DIST_L2, cv2.DIST_MASK_5)
+
+
+def spread_views(views: ViewSet, report: Report) -> ViewSet:
+    """At most `MOST_VIEWS`: the input view, then each time the one that looks most unlike those already taken."""
+    count = len(views.rgba)
+    if count <= MOST_VIEWS:
+        return views
+    back = views.camera_to_world[:, :3, 2]
+    back = back / np.linalg.norm(back, axis=1, keepdims=True)
+    likeness, taken = back @ back.T + 3 * np.eye(count), [count - 1]  # the diagonal keeps a view from coming twice
+    while len(taken) < MOST_VIEWS:
+        taken.append(int(likeness[taken].max(0).argmin()))
+    report(Notice(f"Using the {MOST_VIEWS} most widely spread of the {count} views."))
+    return ViewSet(views.rgba[sorted(taken)], views.camera_to_world[sorted(taken)], views.fov_deg)
 
 
 def standard_frames(views: ViewSet, device: torch.device) -> tuple[Frames, Tensor, float]:

@@ -19,7 +19,7 @@ from .coarse import CoarseSettings, fit_nerf
 from .distill import Distill, distil
 from .field import Field
 from .fine import FineSettings, Refinement
-from .frames import Frames, standard_frames
+from .frames import Frames, spread_views, standard_frames
 from .lighting import LightSettings
 from .losses import Targets
 from .normal_prior import PredictNormals, predicted_normals
@@ -82,7 +82,7 @@ def reconstruct(
     """The surface in the views' own frame. `preview` is handed the shape so far, about five times."""
     generator = torch.Generator().manual_seed(seed)
     count = _Counter(report, "coarse", preset.carve.parts * _STEPS_A_PART + preset.coarse.steps)
-    frames, centre, scale = standard_frames(views, device)
+    frames, centre, scale = standard_frames(spread_views(views, report), device)
 
     def painted(frames: Frames, mesh: tuple[Tensor, Tensor], size: int) -> Albedo:
         # Its own randomness, so that the result does not depend on whether previews are built.

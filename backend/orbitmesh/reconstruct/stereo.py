@@ -74,6 +74,7 @@ def match(frames: Frames, hull: Volume, shape_depths: Tensor, sweep: Sweep) -> D
     stride = (sweep.farthest - sweep.nearest) / (sweep.steps - 1)
     depth, confidence = torch.full_like(bases, FAR), torch.zeros_like(bases)
     uv = pixel_uv(half, device)
+    behind = max(4, float(frames.cameras.positions.norm(dim=1).max()) + 1)  # a long lens stands far away
     for view, others in enumerate(frames.neighbours[:, : sweep.neighbours]):
         wanted = (bases[view, 0] < FAR) & (F.avg_pool2d(inner[view], 2)[0] > 0.6)
         if not wanted.any():
@@ -81,7 +82,7 @@ def match(frames: Frames, hull: Volume, shape_depths: Tensor, sweep: Sweep) -> D
         (top, left), (bottom, right) = (bound.tolist() for bound in wanted.nonzero().aminmax(dim=0))
         crop = slice(top, bottom + 1), slice(left, right + 1)
         fine_crop = slice(2 * top, 2 * bottom + 2), slice(2 * left, 2 * right + 2)
-        base, wanted = bases[view, 0][crop].clamp(max=4), wanted[crop]
+        base, wanted = bases[view, 0][crop].clamp(max=behind), wanted[crop]
         fine_base = F.interpolate(base[None, None], scale_factor=2, mode="bilinear")[0]
         scores = _correlate(frames, grey, view, others, fine_crop, inner[view, 0][fine_crop], fine_base + offsets)
         sides = scores.unflatten(0, (-1, 2)).mean(0)
