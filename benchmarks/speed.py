@@ -126,7 +126,8 @@ def main() -> None:
     elif not arguments.only:
         print("The GPU table was not measured: there is no CUDA device.\n", flush=True)
     if arguments.only != "gpu":
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # so that its peak memory is its own
+        # So that its peak memory is its own. A spawned process would start from this one's.
+        with ProcessPoolExecutor(1, get_context("forkserver")) as fresh:
             fresh.submit(cpu_table, read_views(arguments.views)).result()
 
 

@@ -22,7 +22,6 @@ def test_the_pretend_gpu_refuses_what_cuda_refuses():
         assert (there[torch.tensor([0])] + torch.tensor(1)).cpu().numpy() == 2
 
 
-@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
 def test_every_tensor_is_on_the_right_device_from_views_to_prop(perceptual):
     toy, options = known_prop.toy_presets()["best"], MeshOptions(triangles=1000, texture_size=64, origin="orbit")
     preset = replace(toy, fine=replace(toy.fine, distill_steps=2))

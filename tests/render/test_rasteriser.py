@@ -5,7 +5,7 @@ import pytest
 import torch
 import trimesh
 
-from orbitmesh.render import raster
+from orbitmesh.render import backends, raster
 from orbitmesh.render.cameras import Cameras
 from orbitmesh.render.fragments import Raster
 from orbitmesh_protocol.orbit import FOV_DEG, camera_to_world
@@ -37,7 +37,12 @@ def test_faces_and_points_are_those_that_a_ray_tracer_finds(device):
 
     found = drawn.face_ids.flatten().cpu().numpy()
     same = found[pixels] == hit
-    assert len(pixels) > 4000 and same.mean() > 0.995 and abs((found >= 0).sum() - len(pixels)) < 10
+    # nvdiffrast rounds corners to a sixteenth of a pixel, so an edge may pass on either side of a ray that near.
+    corners = mesh.triangles[hit] - origins[pixels, None]
+    planes = trimesh.unitize(np.cross(corners, np.roll(corners, 1, 1)).reshape(-1, 3)).reshape(-1, 3, 3)
+    from_edge_px = np.abs(planes @ rays[pixels, :, None]).min((1, 2)) * size / (2 * TAN)
+    decided = from_edge_px >= (1 / 16 if backends.nvdiffrast(device) else 0)
+    assert decided.sum() > 4000 and same[decided].mean() > 0.995 and abs((found >= 0).sum() - len(pixels)) < 10
     fragments = drawn.fragments(torch.tensor(pixels[same], device=device))
     np.testing.assert_allclose(fragments.interpolate(vertices).cpu(), points[same], atol=1e-3)
     depth = np.linalg.norm(points - origins[pixels], axis=1) / np.linalg.norm(rays[pixels], axis=1)

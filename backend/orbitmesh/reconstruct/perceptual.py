@@ -32,12 +32,11 @@ class Perceptual(nn.Module):
     def _features(self, images: Tensor) -> list[Tensor]:
         values = (images - self.mean) / self.deviation
         features: list[Tensor] = []
-        with torch.autocast("cuda", torch.bfloat16, enabled=images.is_cuda):
-            for block in BLOCKS:
-                values = F.max_pool2d(values, 2) if features else values
-                for layer in map(str, block):
-                    values = F.conv2d(values, self.kernels[layer], self.biases[layer], padding=1).relu()
-                features.append(values * (values.float().square().sum(1, keepdim=True) + 1e-10).rsqrt())
+        for block in BLOCKS:
+            values = F.max_pool2d(values, 2) if features else values
+            for layer in map(str, block):
+                values = F.conv2d(values, self.kernels[layer], self.biases[layer], padding=1).relu()
+            features.append(values * (values.square().sum(1, keepdim=True) + 1e-10).rsqrt())
         return features
 
     def forward(self, images: Tensor, targets: Tensor) -> Tensor:

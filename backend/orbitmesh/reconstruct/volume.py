@@ -1,6 +1,7 @@
 """Signed distances on a regular grid: negative inside, in world units."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -28,7 +29,7 @@ class Volume:
         shape = ((high - low) / cell).ceil().long() + 1
         return cls(low.new_zeros(shape.tolist()), (low + high - (shape - 1) * cell) / 2, cell)
 
-    @property
+    @cached_property  # on a GPU, making it waits for all queued work
     def extent(self) -> Tensor:
         return (self.corner.new_tensor(self.values.shape) - 1) * self.cell
 

@@ -23,13 +23,13 @@ def rasterize(clip: Tensor, faces: Tensor, size: int, cull: bool = True) -> Tens
     `clip` is [views, n, 4] in OpenGL's clip space, wholly in front of the camera. `cull` promises a closed,
     outward mesh, whose back faces may then be skipped.
     """
+    # A GPU wants few large launches; a CPU wants its working set in cache. For each view of a call, nvdiffrast
+    # takes room for the largest mesh that it has ever drawn, outside PyTorch's allocator.
+    groups = clip.contiguous().split(8 if clip.is_cuda else 1)
     if library := backends.nvdiffrast(clip.device):
-        raster, _ = library.rasterize(
-            _context(library, clip.device), clip.contiguous(), faces.int().contiguous(), (size, size), grad_db=False
-        )
-        return raster[..., 3].flip(1).long() - 1
-    # A GPU wants few large launches; a CPU wants its working set in cache.
-    groups = clip.split(8 if clip.is_cuda else 1)
+        context, triangles = _context(library, clip.device), faces.int().contiguous()
+        rasters = (library.rasterize(context, group, triangles, (size, size), grad_db=False)[0] for group in groups)
+        return torch.cat([raster[..., 3].flip(1).long() - 1 for raster in rasters])
     return torch.cat([_rasterize(group, faces.T.contiguous(), size, cull) for group in groups])
 
 

@@ -56,3 +56,5 @@ class Plan:
         finally:
             for tensor, data in idle:
                 tensor.data = data
+            if self.low_memory:  # nvdiffrast, tiny-cuda-nn and cuSOLVER cannot use what PyTorch keeps cached
+                torch.cuda.empty_cache()
