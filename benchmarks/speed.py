@@ -102,7 +102,7 @@ def gpu_rows(device: torch.device, views: ViewSet, compiled: bool) -> Rows:
 def cpu_rows(views: ViewSet) -> Rows:
     pipeline, kind = warm_pipeline(CPU, views)
     yield "VGG", kind
-    for quality, triangles in ("draft", 10_000), ("draft", 100_000), ("standard", 10_000), ("standard", 100_000):
+    for quality, triangles in ("draft", 10_000), ("draft", 100_000), ("standard", 20_000):
         job = partial(pipeline.props, views, MeshOptions(quality, triangles))
         yield f"Views to asset, {quality}, {triangles:,} triangles", timed(job, CPU)
     start = partial(subprocess.run, [sys.executable, "-m", "orbitmesh", "--help"], check=True, capture_output=True)

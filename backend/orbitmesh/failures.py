@@ -15,7 +15,7 @@ def explain(error: Exception) -> str | None:
     text = str(error).lower() if isinstance(error, RuntimeError) else ""
     if isinstance(error, MemoryError) or "can't allocate memory" in text:
         return f"This machine ran out of memory. Close other programs, {LIGHTER}"
-    if "out of memory" in text or "_alloc_failed" in text:
+    if any(wording in text for wording in ("out of memory", "_alloc_failed", "error: 2[cudamalloc")):
         return f"The GPU ran out of memory. Close other programs that use it, use another with --device, {LIGHTER}"
     return None
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..render.fragments import face_normals, gather, sum_at_vertices
+from ..render.fragments import gather, sum_at_vertices
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
@@ -19,11 +19,6 @@ def blend(corners: Tensor, weights: Tensor) -> Tensor:
     """Values at triangles' corners [p, 3, c], mixed by barycentric weights [p, 3]."""
     a, b, c = corners.unbind(1)
     return (a * weights[:, :1]).addcmul_(b, weights[:, 1:2]).addcmul_(c, weights[:, 2:])
-
-
-def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
-    """Weighted by area, so that slivers have no say."""
-    return unit(sum_at_vertices(face_normals(vertices, faces), faces, len(vertices)))
 
 
 def ring_means(vertices: Tensor, faces: Tensor) -> Tensor:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from ..colour import to_srgb
-from ..render.fragments import gather
-from .geometry import vertex_normals
+from ..render.fragments import gather, vertex_normals
 from .textures import encode_png
 
 _CELLS = 64  # along the longest side

@@ -24,7 +24,7 @@ class Weights:
     colour: float = 1.0
     perceptual: float = 0.05
     stereo: float = 4.0
-    bending: float = 0.1
+    bending: float = 0.06
     depth_smoothness: float = 1.0
     normal_smoothness: float = 0.02
     predicted_normals: float = 0.1
@@ -47,7 +47,7 @@ class Losses:
         self.targets, self.field, self.light, self.perceptual, self.size = targets, field, light, perceptual, size
         # Following views that contradict each other makes lumps, so the priors take over as they do.
         unsure = 1 + targets.doubt / _DOUBT_THAT_DOUBLES
-        self.weights = replace(weights, stereo=weights.stereo / unsure**2, bending=weights.bending * unsure**0.5)
+        self.weights = replace(weights, stereo=weights.stereo / unsure**2, bending=weights.bending * unsure)
         self.rgba = resize(targets.frames.rgba, size).permute(0, 2, 3, 1).contiguous()
         self.area = self.rgba[..., 3].sum((1, 2)).mean()
         self.stereo = torch.cat([targets.depths.depth, targets.depths.confidence], 1) if targets.depths else None
@@ -119,9 +119,9 @@ class Losses:
         pixels = (middle // size**2 * size**2 + rows[:, None] * size + columns).flatten()
         shown = raster.covered.flatten()[pixels].nonzero()[:, 0]
         fragments, target = raster.fragments(pixels[shown]), rgba[pixels]
-        colour = self._colour(
-            fragments.interpolate(vertices).detach(), F.normalize(fragments.interpolate(normals), dim=1)
-        )
+        # It trains the colour field alone. Given the shape too, it embosses the field's errors into flat surfaces.
+        points, facing = fragments.interpolate(torch.cat([vertices, normals], 1)).detach().split(3, 1)
+        colour = self._colour(points, F.normalize(facing, dim=1))
         image = target[:, :3].index_copy(0, shown, colour * target[shown, 3:])
         image, goal = (
             (rgb + 1 - target[:, 3:]).T.reshape(1, 3, len(span), len(span)) for rgb in (image, target[:, :3])

@@ -94,4 +94,5 @@ def sum_at_vertices(values: Tensor, faces: Tensor, count: int) -> Tensor:
 
 
 def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    """Weighted by area, so that slivers have no say."""
     return F.normalize(sum_at_vertices(face_normals(vertices, faces), faces, len(vertices)), dim=1, eps=1e-20)
