@@ -58,7 +58,7 @@ def changed(settings: Any, change: tuple[str, Any]) -> Any:
 def measure(arguments: argparse.Namespace, path: Path, disagreeing: bool) -> dict[str, Errors]:
     torch.set_num_threads(max(torch.get_num_threads() // arguments.jobs, 1))
     device, prop = pick_device(arguments.device), TrueProp(path)
-    views, normals = prop.views(disagreeing)
+    views, normals = prop.views(disagreeing, arguments.exposure)
     perceptual = Perceptual(weights.fetch(VGG_REPO, VGG_FILE, ignore)).to(device)
     carvings, results = {}, {}
 
@@ -92,6 +92,7 @@ def main() -> None:
     parser.add_argument("--quality", choices=PRESETS, default="draft")
     parser.add_argument("--device")
     parser.add_argument("--jobs", type=int, default=1, help="props at once")
+    parser.add_argument("--exposure", type=float, default=0.04, help="the deviation of disagreeing views' brightness")
     parser.add_argument("--only", nargs="+", default=[""], help="rows that hold one of these words")
     arguments = parser.parse_args()
     paths = sorted(arguments.folder.glob("*.[gG][lL][bB]"))

@@ -21,7 +21,7 @@ from orbitmesh_protocol.orbit import FOV_DEG, FRAMES, Orbit, camera_to_world
 SIZE, RADIUS = 576, 0.55
 ORBIT = Orbit.named("sine")
 SKY, LAMPS = 0.35, torch.tensor([[-0.3, -0.35, 0.3], [0.15, 0.2, 0.15]])
-DRIFT_DEG, EXPOSURE = 2.0, 0.04
+DRIFT_DEG = 2.0
 WARPS = {5: 0.005, 14: 0.004}  # knots a side: uv. Outlines then disagree about as much as SV3D's do.
 HELD_OUT = camera_to_world([-30, 55, 5, 35, -12, 20], [20, 80, 140, 200, 260, 320])
 
@@ -67,7 +67,7 @@ class TrueProp:
         colour = F.grid_sample(texture.float(), grid, padding_mode="border", align_corners=False)[0] / 255
         return to_linear(colour.permute(1, 2, 0)) * covered, F.normalize(normals, dim=-1), covered
 
-    def views(self, disagreeing: bool) -> tuple[ViewSet, np.ndarray]:
+    def views(self, disagreeing: bool, exposure: float) -> tuple[ViewSet, np.ndarray]:
         """The sine orbit, and its true normals in each camera's axes. The input view is always exact."""
         generator, frames, normal_maps = torch.Generator().manual_seed(0), [], []
         for index, (elevation, azimuth) in enumerate(zip(ORBIT.elevations_deg, ORBIT.azimuths_deg, strict=True)):
@@ -75,7 +75,7 @@ class TrueProp:
             rise, turn, gain = (off * torch.randn(3, generator=generator)).tolist()
             pose = camera_to_world([elevation + rise * DRIFT_DEG / 2], [azimuth + turn * DRIFT_DEG])[0]
             albedo, normals, covered = self._view(pose, 2 * SIZE)
-            lit = albedo * (SKY + (normals @ LAMPS.T).clamp(min=0).sum(-1, keepdim=True)) * (1 + EXPOSURE * gain)
+            lit = albedo * (SKY + (normals @ LAMPS.T).clamp(min=0).sum(-1, keepdim=True)) * (1 + exposure * gain)
             layers = torch.cat([lit, normals @ torch.tensor(pose[:3, :3]).float(), covered], -1).permute(2, 0, 1)
             grid = pixel_uv(SIZE, lit.device)[None]
             for knots, amount in WARPS.items():

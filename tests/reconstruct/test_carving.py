@@ -76,6 +76,13 @@ def test_the_bowl_is_hollow_with_a_whole_wall_and_its_cameras_are_found(error_de
     torch.testing.assert_close(result.frames.rgba[-1], given.rgba[-1], atol=1e-4, rtol=0)
     assert result.doubt < 0.002
 
+    def brightness(frames):
+        return frames.rgba[:, 0].sum((1, 2)) / frames.alpha.sum((1, 2, 3))
+
+    exact = brightness(standard_frames(bowl_views(0)[0], torch.device("cpu"))[0])
+    # Views are given with no error in exposure or with 4%; estimating it from so small a pattern is good to about 1%.
+    assert (brightness(result.frames) / exact).std() < 0.015
+
 
 def test_the_bowl_is_hollow_through_a_long_lens():
     poses = ORBIT.camera_to_world()
