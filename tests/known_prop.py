@@ -28,19 +28,27 @@ def distance(points):
     return (np.linalg.norm(points[:, None] - CENTRES, axis=-1) - RADII).min(1)
 
 
-def draw(pose, size):
-    """Straight-alpha uint8 RGBA, unlit."""
-    span = ((np.arange(2 * size) + 0.5) / size - 1) * np.tan(np.radians(FOV_DEG / 2))
+def pixel_rays(pose, size, fov_deg=FOV_DEG):
+    """Unit directions in the world, [size, size, 3]."""
+    span = ((np.arange(size) + 0.5) / size * 2 - 1) * np.tan(np.radians(fov_deg / 2))
     x, y = np.meshgrid(span, -span)
     rays = np.stack([x, y, -np.ones_like(x)], -1) @ pose[:3, :3].T
-    rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
-    offsets = CENTRES - pose[:3, 3]
+    return rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+
+
+def trace(pose, size):
+    """For each pixel: the point that it sees, which ball that is on, and whether it sees one."""
+    rays, offsets = pixel_rays(pose, size), CENTRES - pose[:3, 3]
     along = rays @ offsets.T
     inside = RADII**2 - (offsets**2).sum(1) + along**2
     hits = np.where(inside > 0, along - np.sqrt(np.abs(inside)), 9)
-    covered = (inside > 0).any(-1, keepdims=True)
-    height = pose[2, 3] + rays[..., 2:] * hits.min(-1, keepdims=True)
-    colour = np.where(height < PATCH_BELOW_Z, PATCH_COLOUR, COLOURS[hits.argmin(-1)])
+    return pose[:3, 3] + rays * hits.min(-1, keepdims=True), hits.argmin(-1), (inside > 0).any(-1, keepdims=True)
+
+
+def draw(pose, size):
+    """Straight-alpha uint8 RGBA, unlit."""
+    points, ball, covered = trace(pose, 2 * size)
+    colour = np.where(points[..., 2:] < PATCH_BELOW_Z, PATCH_COLOUR, COLOURS[ball])
     rgb, alpha = (a.reshape(size, 2, size, 2, -1).mean((1, 3)) for a in (colour * covered, covered))
     return np.dstack([rgb / np.maximum(alpha, 1e-6), 255 * alpha]).round().astype(np.uint8)
 

@@ -6,11 +6,12 @@ import pytest
 from scipy import ndimage
 
 import known_prop
+from known_prop import pixel_rays
 from orbitmesh.inputs.elevation import fit_static_orbit, static_cameras
 from orbitmesh.inputs.matte import matte_orbit
 from orbitmesh.inputs.picture import decode_picture, on_white
 from orbitmesh.inputs.views import read_views
-from orbitmesh_protocol.orbit import FOV_DEG, Orbit
+from orbitmesh_protocol.orbit import Orbit
 from picture_variants import over, save
 
 ORBITS = Path(__file__).parents[3] / "shared" / "orbits"
@@ -19,12 +20,9 @@ real = pytest.mark.skipif(not ORBITS.exists(), reason="needs the shared SV3D orb
 
 def ball(poses, size, paint):
     """RGBA views of a ball about the origin, coloured by `paint(normals, towards_camera)`."""
-    span = ((np.arange(size) + 0.5) / size * 2 - 1) * np.tan(np.radians(FOV_DEG / 2))
-    x, y = np.meshgrid(span, -span)
     frames = []
     for pose in poses:
-        rays = np.stack([x, y, -np.ones_like(x)], -1) @ pose[:3, :3].T
-        rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
+        rays = pixel_rays(pose, size)
         along = -rays @ pose[:3, 3]
         inside = 0.45**2 - 4 + along**2
         normals = (pose[:3, 3] + rays * (along - np.sqrt(inside.clip(0)))[..., None]) / 0.45

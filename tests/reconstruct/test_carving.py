@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from known_prop import pixel_rays
 from orbitmesh.presets import PRESETS
 from orbitmesh.reconstruct.carve import carve
 from orbitmesh.reconstruct.frames import standard_frames
@@ -19,10 +20,8 @@ SETTINGS = replace(PRESETS["draft"].carve, voxels=64**3)
 
 
 def draw_bowl(pose, fov_deg=FOV_DEG):
-    span = ((np.arange(2 * SIZE) + 0.5) / SIZE - 1) * np.tan(np.radians(fov_deg / 2))
-    x, y = np.meshgrid(span, -span)
-    rays = torch.tensor(np.stack([x, y, -np.ones_like(x)], -1) @ pose[:3, :3].T).float()
-    rays, eye = rays / rays.norm(dim=-1, keepdim=True), torch.tensor(pose[:3, 3] - [0, 0, RIM_Z]).float()
+    rays = torch.tensor(pixel_rays(pose, 2 * SIZE, fov_deg)).float()
+    eye = torch.tensor(pose[:3, 3] - [0, 0, RIM_Z]).float()
     along = -rays @ eye
     outer, inner = ((along**2 - eye @ eye + radius**2).sqrt() for radius in (OUTER, INNER))
     hits = torch.stack([along - outer, along + inner, -eye[2] / rays[..., 2]])

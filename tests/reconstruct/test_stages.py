@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 
 import known_prop
 from oracle import oracle
@@ -18,7 +17,7 @@ from orbitmesh.render.fragments import vertex_normals
 from orbitmesh.viewset import ViewSet
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions
-from orbitmesh_protocol.orbit import FOV_DEG, Orbit, camera_to_world
+from orbitmesh_protocol.orbit import Orbit, camera_to_world
 from tiny_checkpoint import tiny_checkpoint
 
 TOY = known_prop.toy_presets()["draft"]
@@ -127,16 +126,10 @@ def test_cameras_on_one_side_or_facing_away_are_refused(run):
 
 def true_normals(poses, size):
     """In each camera's axes, as a monocular model gives them."""
-    span = ((np.arange(size) + 0.5) / size * 2 - 1) * np.tan(np.radians(FOV_DEG / 2))
-    x, y = np.meshgrid(span, -span)
-    rays = F.normalize(torch.tensor(np.stack([x, y, -np.ones_like(x)], -1)), dim=-1).numpy()
     maps = []
     for pose in poses:
-        centres = (known_prop.CENTRES - pose[:3, 3]) @ pose[:3, :3]
-        along = rays @ centres.T
-        inside = known_prop.RADII**2 - (centres**2).sum(1) + along**2
-        hits = np.where(inside > 0, along - np.sqrt(np.abs(inside)), 9)
-        normals = rays * hits.min(-1, keepdims=True) - centres[hits.argmin(-1)]
+        points, ball, _ = known_prop.trace(pose, size)
+        normals = (points - known_prop.CENTRES[ball]) @ pose[:3, :3]
         maps.append(normals / np.linalg.norm(normals, axis=-1, keepdims=True))
     return np.float32(maps)
 

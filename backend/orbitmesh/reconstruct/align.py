@@ -14,7 +14,7 @@ from .tracks import Tracks, feature_tracks, outline_tracks
 _KNOTS, _KNOT_SPAN = 5, 0.7  # the warp is a grid of Gaussian bumps over the middle of the frame
 _TURN_PRIOR, _WARP_PRIOR = math.radians(3), 0.008  # the most that generated views are expected to be off
 _NEGLIGIBLE = 0.001  # radians, or uv
-_EXPLAINED = 0.002
+_EXPLAINED = 0.002  # in the world: about what aligning leaves between views of one unchanging object
 _TOLERANCE = 0.0015  # in uv: about what tracking achieves on true renders
 
 

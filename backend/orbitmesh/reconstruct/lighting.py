@@ -11,7 +11,7 @@ from ..render.fragments import gather
 LOBES, SHARPNESS = 24, 12.0
 COSINE_SHARPNESS, COSINE_AMPLITUDE = 2.133, 1.17  # the Gaussian that best stands in for a clamped cosine
 _DARKEST = 0.2  # of the brightest shading; dividing by less would only bring out noise
-_WHITEST = 0.95
+_WHITEST = 0.95  # linear albedo
 _SAMPLES, _CANDIDATES, _PARTNERS, _STEPS = 6000, 96, 4, 120
 
 
@@ -63,8 +63,6 @@ def fit_light(
     """The light that best explains the linear `radiance` [p, 3] of surface points, each counted by its `trust`."""
     device = points.device
     logits = torch.zeros(LOBES, device=device, requires_grad=True)
-    if not (settings.illumination or settings.constancy):
-        return Light.scaled(logits.detach().exp())
     chosen = torch.multinomial(trust.cpu() + 1e-12, _SAMPLES, replacement=True, generator=generator).to(device)
     points, normals, radiance = points[chosen], normals[chosen], radiance[chosen] + 0.005
     value, hue = radiance.amax(1), radiance / radiance.sum(1, keepdim=True)
