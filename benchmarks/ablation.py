@@ -19,13 +19,13 @@ import numpy as np
 import torch
 from true_prop import Errors, TrueProp
 
-from orbitmesh import weights
-from orbitmesh.devices import pick_device
 from orbitmesh.events import ignore
 from orbitmesh.presets import PRESETS
 from orbitmesh.reconstruct import stages
 from orbitmesh.reconstruct.carve import carve
 from orbitmesh.reconstruct.perceptual import VGG_FILE, VGG_REPO, Perceptual
+from orbitmesh.runtime import weights
+from orbitmesh.runtime.devices import pick_device
 
 WHOLE, COARSE = "Everything", "Without DMTet (the coarse mesh)"
 VARIANTS: dict[str, dict[str, Any]] = {

@@ -13,7 +13,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from dense_shapes import bumpy, grid, march, surface
 from orbitmesh.asset.build import build_preview, build_props
-from orbitmesh.devices import pick_device
+from orbitmesh.runtime.devices import pick_device
 from orbitmesh_protocol.options import MeshOptions
 
 

@@ -21,7 +21,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 
-from orbitmesh.devices import pick_device
+from orbitmesh.runtime.devices import pick_device
 from orbitmesh.sv3d.blocks import SPATIAL_KERNELS
 from orbitmesh.sv3d.checkpoint import UNET_HEAD, Sizes
 from orbitmesh.sv3d.memory import Plan

@@ -30,7 +30,7 @@ from orbitmesh.inputs.views import read_views
 from orbitmesh.pipeline import Pipeline
 from orbitmesh.presets import PRESETS
 from orbitmesh.render import backends
-from orbitmesh.viewset import ViewSet
+from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.options import QUALITIES, MeshOptions, ViewOptions, default_steps
 from orbitmesh_protocol.orbit import Orbit
 

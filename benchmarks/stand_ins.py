@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from orbitmesh import weights
 from orbitmesh.inputs.normals import MarigoldNormals
 from orbitmesh.inputs.picture import on_white
 from orbitmesh.reconstruct.perceptual import BLOCKS, VGG_FILE, VGG_REPO, Perceptual
+from orbitmesh.render.viewset import ViewSet
+from orbitmesh.runtime import weights
 from orbitmesh.sv3d.model import SV3D
-from orbitmesh.viewset import ViewSet
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ import trimesh
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from orbitmesh.colour import to_linear, to_srgb
+from orbitmesh.reconstruct.surface import Surface
 from orbitmesh.render.cameras import Cameras, pixel_uv
-from orbitmesh.render.fragments import Raster, vertex_normals
-from orbitmesh.surface import Surface
-from orbitmesh.viewset import ViewSet
+from orbitmesh.render.colour import to_linear, to_srgb
+from orbitmesh.render.fragments import Raster
+from orbitmesh.render.mesh import vertex_normals
+from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.orbit import FOV_DEG, FRAMES, Orbit, camera_to_world
 
 SIZE, RADIUS = 576, 0.55

@@ -13,9 +13,9 @@ from embreex import mesh_construction, rtcore_scene
 from PIL import Image
 from skimage.measure import marching_cubes
 
-from orbitmesh.colour import to_linear, to_srgb
 from orbitmesh.inputs.views import write_views
-from orbitmesh.viewset import ViewSet
+from orbitmesh.render.colour import to_linear, to_srgb
+from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.orbit import FOV_DEG, Orbit
 
 HERE = Path(__file__).parent

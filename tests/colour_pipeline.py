@@ -14,7 +14,7 @@ from PIL import Image
 
 from orbitmesh.events import Notice, Progress, ignore
 from orbitmesh.inputs.picture import decode_picture
-from orbitmesh.viewset import ViewSet
+from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import Orbit
 from orbitmesh_protocol.prop import Prop

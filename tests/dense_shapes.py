@@ -7,7 +7,7 @@ import torch
 import trimesh
 from scipy.spatial import cKDTree
 
-from orbitmesh.surface import Surface
+from orbitmesh.reconstruct.surface import Surface
 
 
 def grid(size):

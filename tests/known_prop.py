@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from orbitmesh.viewset import ViewSet
+from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.orbit import FOV_DEG, Orbit
 
 BALLS = {  # centre, radius, sRGB colour

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from orbitmesh.events import Cutout, Notice, Preview, Progress
-from orbitmesh.viewset import ViewSet
+from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions, ViewOptions
 from orbitmesh_protocol.orbit import FRAMES, Orbit

@@ -15,9 +15,7 @@ from orbitmesh_protocol.options import MeshOptions, ViewOptions
 from orbitmesh_protocol.orbit import Orbit
 from orbitmesh_protocol.prop import Prop
 
-from . import weights
 from .asset.build import build_preview, build_props
-from .devices import pick_device
 from .events import Cutout, Notice, Preview, Progress, Report, ignore
 from .inputs.framing import frame_picture
 from .inputs.picture import decode_picture, on_white
@@ -27,8 +25,10 @@ from .reconstruct.distill import Distill, distillation_size
 from .reconstruct.normal_prior import PredictNormals
 from .reconstruct.perceptual import VGG_FILE, VGG_REPO, Perceptual
 from .reconstruct.stages import Guides, Preset, reconstruct
-from .surface import Surface
-from .viewset import ViewSet
+from .reconstruct.surface import Surface
+from .render.viewset import ViewSet
+from .runtime import weights
+from .runtime.devices import pick_device
 
 
 class ViewModel(Protocol):

@@ -13,7 +13,7 @@ from blender_envs import UnavailableError, blender_python
 from dense_shapes import ball, bumpy_normals, grid, march, rainbow, surface
 from orbitmesh.asset.build import build_preview, build_props
 from orbitmesh.asset.export import write_props
-from orbitmesh.colour import to_srgb
+from orbitmesh.render.colour import to_srgb
 from orbitmesh_protocol.options import MeshOptions
 
 CENTRE, EDGE, CORNER = (1 / 3, 1 / 3, 1 / 3), (0.5, 0.5, 0), (1, 0, 0)

@@ -13,12 +13,13 @@ from PIL import Image
 
 import known_prop
 from oracle import oracle
-from orbitmesh import doctor, weights
+from orbitmesh.diagnose import doctor
+from orbitmesh.diagnose.selfcheck import example_picture, judge_mesh, judge_views
 from orbitmesh.inputs.framing import frame_picture
 from orbitmesh.inputs.picture import decode_picture, on_white
 from orbitmesh.inputs.views import read_views
 from orbitmesh.pipeline import Pipeline
-from orbitmesh.selfcheck import example_picture, judge_mesh, judge_views
+from orbitmesh.runtime import weights
 from picture_variants import write_variant
 from running_cli import names, run, started
 from tiny_checkpoint import tiny_checkpoint

@@ -13,7 +13,7 @@ import known_prop
 from orbitmesh.inputs.elevation import static_cameras
 from orbitmesh.inputs.picture import on_white
 from orbitmesh.inputs.views import check_views, pack_views, read_views, unpack_views, views_from_frames, write_views
-from orbitmesh.viewset import ViewSet
+from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import FOV_DEG, Orbit
 

@@ -13,11 +13,12 @@ REPO = Path(__file__).parents[2]
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
-    {"selfcheck"},
-    {"service", "batch", "doctor"},
+    {"service", "batch", "diagnose"},
+    {"jobs"},
     {"pipeline"},
     {"presets"},
-    {"inputs", "sv3d", "reconstruct", "asset", "portrait"},
+    {"inputs", "sv3d", "asset"},
+    {"reconstruct"},
     {"render"},
 ]
 

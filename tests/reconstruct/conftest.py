@@ -1,8 +1,8 @@
 import pytest
 
-from orbitmesh import weights
 from orbitmesh.events import ignore
 from orbitmesh.reconstruct.perceptual import VGG_FILE, VGG_REPO, Perceptual
+from orbitmesh.runtime import weights
 
 
 @pytest.fixture(scope="session")

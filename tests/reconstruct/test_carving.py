@@ -11,7 +11,7 @@ from known_prop import pixel_rays
 from orbitmesh.presets import PRESETS
 from orbitmesh.reconstruct.carve import carve
 from orbitmesh.reconstruct.frames import standard_frames
-from orbitmesh.viewset import ViewSet
+from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.orbit import FOV_DEG, Orbit, camera_to_world
 
 RIM_Z, OUTER, INNER, SIZE = 0.2, 0.48, 0.44, 160

@@ -8,13 +8,13 @@ import torch
 
 import known_prop
 from oracle import oracle
-from orbitmesh.colour import to_srgb
 from orbitmesh.events import Notice, Progress, ignore
 from orbitmesh.pipeline import Pipeline
 from orbitmesh.reconstruct.frames import MOST_VIEWS, spread_views
 from orbitmesh.reconstruct.stages import Guides, reconstruct
-from orbitmesh.render.fragments import vertex_normals
-from orbitmesh.viewset import ViewSet
+from orbitmesh.render.colour import to_srgb
+from orbitmesh.render.mesh import vertex_normals
+from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions
 from orbitmesh_protocol.orbit import Orbit, camera_to_world

@@ -1,7 +1,7 @@
 import pytest
 
 from orbitmesh.events import Progress
-from orbitmesh.time_left import TimeLeft, timed_stages
+from orbitmesh.jobs.time_left import TimeLeft, timed_stages
 
 PACE = {"views": 2.0, "coarse": 0.1, "fine": 0.5, "asset": 0.3}  # seconds for each of ten steps
 

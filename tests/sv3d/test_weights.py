@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import constants
 
-from orbitmesh import weights
 from orbitmesh.events import Progress, ignore
+from orbitmesh.runtime import weights
+from orbitmesh.runtime.weights import SV3D_PAGE, SV3D_REPO, cached, fetch, sv3d_status
 from orbitmesh.sv3d.checkpoint import locate
-from orbitmesh.weights import SV3D_PAGE, SV3D_REPO, cached, fetch, sv3d_status
 from orbitmesh_protocol.errors import OrbitmeshError
 
 NAME = "sv3d_p.safetensors"

@@ -7,10 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..colour import to_srgb
-from ..render.fragments import gather
+from ..render.colour import to_srgb
+from ..render.mesh import blend, dot, gather, unit
 from ..render.raster import rasterize
-from .geometry import blend, dot, unit
 from .project import Projector
 from .tangents import shading_frames
 from .textures import encode_png, fill_gutters

@@ -12,11 +12,11 @@ from orbitmesh_protocol.options import MeshOptions
 from orbitmesh_protocol.prop import Prop
 
 from ..events import Notice, Progress, Report, ignore
-from ..surface import Surface
+from ..reconstruct.surface import Surface
+from ..render.mesh import is_closed
 from .bake import bake
 from .clean import count_handles, drop_buried, drop_floaters, face_outward, separate
 from .decimate import decimate
-from .geometry import is_closed
 from .preview import cluster, paint
 from .project import Projector
 from .unwrap import unwrap

@@ -9,9 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from ..render.fragments import face_normals, gather
+from ..render.mesh import compact, dot, face_normals, gather, ring_means
 from .decimate import MIN_HEIGHT
-from .geometry import compact, dot, ring_means
 
 _FLOATER_AREA = 0.0025  # of the largest part's: about a twentieth of its size
 _BURIED_PROBES = 8

@@ -10,8 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..render.fragments import face_normals, gather, sum_at_vertices
-from .geometry import dot
+from ..render.mesh import dot, face_normals, gather, sum_at_vertices
 
 MIN_HEIGHT = 2e-5  # a triangle thinner than this is degenerate: at the smallest prop size, importers would weld it
 _PULL = 5e-4  # a weak pull towards the original vertices, which keeps triangles even where the surface is flat

@@ -7,7 +7,7 @@ from pathlib import Path
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.prop import Prop
 
-from ..files import check_writable, replacing
+from ..runtime.files import check_writable, replacing
 from .gltf import encode_glb
 from .wavefront import encode_obj
 

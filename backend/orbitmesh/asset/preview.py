@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..colour import to_srgb
-from ..render.fragments import gather, vertex_normals
+from ..render.colour import to_srgb
+from ..render.mesh import gather, vertex_normals
 from .textures import encode_png
 
 _CELLS = 64  # along the longest side

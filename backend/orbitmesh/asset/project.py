@@ -8,8 +8,7 @@ import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from ..render.fragments import gather, vertex_normals
-from .geometry import blend, dot, neighbours, unit
+from ..render.mesh import blend, dot, gather, neighbours, unit, vertex_normals
 
 _STEPS = 16
 _NORMAL_WEIGHT = 0.75  # in triangle sizes: how far a lookup goes out of its way for a triangle that faces the same way

@@ -9,7 +9,7 @@ import torch
 import xatlas
 from torch import Tensor
 
-from .geometry import smooth
+from ..render.mesh import smooth
 
 _PATCH_TRIANGLES = 1000
 _SCALE = 1000  # xatlas skips triangles whose area is below a fixed threshold

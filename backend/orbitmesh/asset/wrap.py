@@ -6,8 +6,7 @@ from scipy import ndimage
 from skimage.measure import marching_cubes
 from torch import Tensor
 
-from ..render.fragments import face_normals, gather
-from .geometry import smooth
+from ..render.mesh import face_normals, gather, smooth
 
 _MARGIN = 3  # voxels
 _SAMPLES_PER_VOXEL_FACE = 12

@@ -8,9 +8,9 @@ from orbitmesh_protocol.prop import Prop
 
 from ..asset.export import SUFFIXES, lod_path, write_props
 from ..events import Notice, Progress, Report
-from ..failures import describe
-from ..files import check_writable, replacing
 from ..inputs.picture import check_picture, read_file
+from ..runtime.failures import describe
+from ..runtime.files import check_writable, replacing
 from .dispatch import Dispatcher, Listener
 from .ledger import Ledger
 from .pictures import CONTACT_SHEET, find_pictures

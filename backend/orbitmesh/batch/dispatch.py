@@ -11,7 +11,7 @@ from typing import Protocol
 from orbitmesh_protocol.errors import OrbitmeshError
 
 from ..events import Event, Notice, Report
-from ..failures import describe, notes
+from ..runtime.failures import describe, notes
 from .workers import Task, Worker, WorkerLostError, WorkerSpoiltError
 
 ATTEMPTS = 3  # a picture that takes its worker down this often is the cause

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
-from ..files import replacing
 from ..inputs.picture import read_file
+from ..runtime.files import replacing
 
 FORMAT = 1
 FOLDER = ".orbitmesh"

@@ -5,8 +5,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from ..children import spawn
 from ..events import Event, Notice, Progress, Report
+from ..jobs.children import spawn
 from .recipe import MakePipeline, Recipe
 from .workers import Host, PipelineWorker, WorkerLostError
 
@@ -45,7 +45,7 @@ def local_workers(device: str | None, recipe: Recipe, make_pipeline: MakePipelin
     """One for the named device, or else one for each GPU, or else one for the CPU."""
     import torch
 
-    from ..devices import pick_device
+    from ..runtime.devices import pick_device
 
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     devices = gpus if gpus and device in (None, "cuda") else [str(pick_device(device))]

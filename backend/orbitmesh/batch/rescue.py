@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
-from ..viewset import ViewSet
+from ..render.viewset import ViewSet
 
 
 def rescue_views(views: ViewSet, output: Path) -> str:

@@ -32,7 +32,7 @@ class Cell:
 
 def portrait(prop: Prop) -> Image.Image:
     """The prop, filling the frame whatever its height and origin."""
-    from ..portrait import draw_prop  # imports torch, which a client of a server does not need before this
+    from ..asset.portrait import draw_prop  # imports torch, which a client of a server does not need before this
 
     centred = prop.vertices - (prop.vertices.min(0) + prop.vertices.max(0)) / 2
     scale = 0.97 * DISTANCE * math.sin(math.radians(FOV_DEG / 2)) / float(np.linalg.norm(centred, axis=1).max())

@@ -12,8 +12,8 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.prop import Prop
 
 from ..events import Report
-from ..failures import describe, explain
-from ..viewset import ViewSet
+from ..render.viewset import ViewSet
+from ..runtime.failures import describe, explain
 from .recipe import MakePipeline, Recipe
 
 Save = Callable[[list[Prop]], None]

@@ -14,7 +14,7 @@ from ..batch.recipe import Recipe
 from ..batch.rescue import rescue_views
 from ..events import Notice, Report
 from ..inputs.picture import check_picture, read_file
-from ..viewset import ViewSet
+from ..render.viewset import ViewSet
 from . import remote, settings
 from .many import generate_many
 from .progress import Display
@@ -70,15 +70,15 @@ def doctor(args: Namespace) -> int:
         settings.refuse(args, ("picture", "output", "quality", "size"), "without --full")
     model = ViewOptions.model if args.checkpoint is None else settings.checkpoint_model(args.checkpoint)
 
-    from ..doctor import examine
+    from ..diagnose.doctor import examine
 
     print(*examine(args.device, model, args.checkpoint), sep="\n", flush=True)
     return _run_example(args, model) if args.full else 0
 
 
 def _run_example(args: Namespace, model: str) -> int:
+    from ..diagnose.selfcheck import example_picture, judge_mesh, judge_views
     from ..inputs.views import check_views_folder, write_views
-    from ..selfcheck import example_picture, judge_mesh, judge_views
 
     quality = args.quality or MeshOptions.quality
     size = ViewOptions.size if args.size is None else args.size

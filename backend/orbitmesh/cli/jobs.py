@@ -9,8 +9,8 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Job
 
 from ..events import ignore
+from ..jobs.time_left import time_left_text
 from ..service.attend import Attendant, reach
-from ..time_left import time_left_text
 from .remote import SHORT_ID, client_for
 
 

@@ -13,7 +13,7 @@ from ..batch.local import local_workers
 from ..batch.recipe import Recipe
 from ..batch.workers import Save, Task, Worker, WorkerSpoiltError
 from ..events import Progress, Report
-from ..failures import describe
+from ..runtime.failures import describe
 from ..service.attend import ShutOutError
 from . import remote, settings
 from .progress import Display

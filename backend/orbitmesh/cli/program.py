@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from orbitmesh_protocol.keys import hide_token
 
 from ..batch.recipe import MakePipeline
-from ..failures import explain, notes
+from ..runtime.failures import explain, notes
 from .arguments import build_parser
 
 INTERRUPTED = 130  # the shell's convention for Ctrl+C

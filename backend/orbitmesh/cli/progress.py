@@ -10,7 +10,7 @@ from rich.progress import Progress as Bars
 from rich.text import Text
 
 from ..events import Event, Notice, Progress
-from ..time_left import TimeLeft, time_left_text
+from ..jobs.time_left import TimeLeft, time_left_text
 
 LABELS = {
     "check": "Checking pictures",

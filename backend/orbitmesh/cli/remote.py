@@ -15,8 +15,8 @@ from orbitmesh_protocol.options import MeshOptions, ViewOptions
 from orbitmesh_protocol.orbit import Orbit
 
 from ..events import Report
+from ..render.viewset import ViewSet
 from ..service.attend import Attendant, Save, ShutOutError, reach
-from ..viewset import ViewSet
 from .arguments import LOCAL
 
 SHORT_ID = 8

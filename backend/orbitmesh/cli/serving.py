@@ -15,7 +15,7 @@ from . import settings
 
 
 def serve(args: argparse.Namespace) -> int:
-    from .. import weights
+    from ..runtime import weights
     from ..service import server
     from ..service.limits import LIMITS
 

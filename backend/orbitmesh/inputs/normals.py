@@ -8,7 +8,7 @@ import torch
 from orbitmesh_protocol.errors import OrbitmeshError
 
 from ..events import Report, ignore
-from ..weights import fetch
+from ..runtime.weights import fetch
 
 REPO = "prs-eth/marigold-normals-v1-1"
 # The half-precision weights only: the repository holds several copies of each network.

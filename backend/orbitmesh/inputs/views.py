@@ -16,8 +16,8 @@ from orbitmesh_protocol.options import check_number
 from orbitmesh_protocol.orbit import DEFAULT_ELEVATION_DEG, FOV_DEG, FRAMES, Orbit
 
 from ..events import Notice, Report, ignore
-from ..files import check_writable
-from ..viewset import ViewSet
+from ..render.viewset import ViewSet
+from ..runtime.files import check_writable
 from .elevation import fit_static_orbit, static_cameras
 from .frames import MIN_SIDE_PX, check_count, numbered_pictures, read_clip, read_pictures, side_limit
 from .matte import matte_orbit

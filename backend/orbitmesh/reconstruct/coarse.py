@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..colour import to_srgb
 from ..render.cameras import pixel_uv, resize
+from ..render.colour import to_srgb
 from .field import Field
 from .frames import Frames
 from .lighting import Light

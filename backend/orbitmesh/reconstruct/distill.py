@@ -11,9 +11,10 @@ from torch import Tensor
 from orbitmesh_protocol.options import ELEVATION_DEG
 from orbitmesh_protocol.orbit import FOV_DEG, Orbit, camera_to_world
 
-from ..colour import to_srgb
 from ..render.cameras import Cameras
-from ..render.fragments import Raster, vertex_normals
+from ..render.colour import to_srgb
+from ..render.fragments import Raster
+from ..render.mesh import vertex_normals
 from .fine import Refinement
 from .projection import Albedo, smoothstep
 

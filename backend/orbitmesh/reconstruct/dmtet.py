@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
-from ..render.fragments import gather
+from ..render.mesh import gather
 from .volume import NO_OBJECT, Volume, sealed
 
 FACES_PER_CELL_AREA = 9.0  # measured on spheres

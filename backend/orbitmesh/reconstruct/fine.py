@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..render.fragments import face_normals
+from ..render.mesh import face_normals
 from .dmtet import FACES_PER_CELL_AREA, DMTet
 from .field import Field
 from .lighting import Light

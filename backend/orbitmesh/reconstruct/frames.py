@@ -14,7 +14,7 @@ from orbitmesh_protocol.errors import OrbitmeshError
 
 from ..events import Notice, Report
 from ..render.cameras import Cameras, resize
-from ..viewset import ViewSet
+from ..render.viewset import ViewSet
 
 VISIBLE_RADIUS = 0.58  # of the ball that fills SV3D's views; other cameras are scaled to match
 MOST_VIEWS = 42  # aligning takes memory by the square of their number, and time by the cube

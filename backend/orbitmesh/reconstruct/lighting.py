@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..render.fragments import gather
+from ..render.mesh import gather
 
 LOBES, SHARPNESS = 24, 12.0
 COSINE_SHARPNESS, COSINE_AMPLITUDE = 2.133, 1.17  # the Gaussian that best stands in for a clamped cosine

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..colour import to_srgb
 from ..render.cameras import resize
-from ..render.fragments import Raster, face_normals, gather, sum_at_vertices
+from ..render.colour import to_srgb
+from ..render.fragments import Raster
+from ..render.mesh import face_normals, gather, sum_at_vertices
 from .field import Field
 from .frames import Frames
 from .lighting import Light

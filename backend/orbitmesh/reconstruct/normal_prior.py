@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ..events import Notice, Report
 from ..render.cameras import resize
-from ..render.fragments import Raster, vertex_normals
+from ..render.fragments import Raster
+from ..render.mesh import vertex_normals
 from .frames import Frames
 
 # uint8 [views, h, w, 3] on white -> unit normals [views, h, w, 3]: x right, y up, z towards the camera.

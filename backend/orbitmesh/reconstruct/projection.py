@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..colour import to_linear
 from ..render.cameras import resize, sample
-from ..render.fragments import face_normals, sum_at_vertices
+from ..render.colour import to_linear
+from ..render.mesh import face_normals, sum_at_vertices
 from .frames import Frames
 from .lighting import Light, LightSettings, fit_light
 from .visibility import depth_maps, nearest_around, unhidden, widened

@@ -12,8 +12,7 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from ..events import Progress, Report
 from ..render.cameras import resize
 from ..render.fragments import Raster
-from ..surface import Surface
-from ..viewset import ViewSet
+from ..render.viewset import ViewSet
 from .carve import CarveSettings, carve
 from .coarse import CoarseSettings, fit_nerf
 from .distill import Distill, distil
@@ -25,6 +24,7 @@ from .losses import Targets
 from .normal_prior import PredictNormals, predicted_normals
 from .perceptual import Perceptual
 from .projection import Albedo, Projection
+from .surface import Surface
 from .volume import NO_OBJECT, Volume
 
 _STEPS_A_PART = 20  # NeRF steps that take about as long as one part of carving

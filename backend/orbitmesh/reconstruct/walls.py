@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from ..render.cameras import pixel_uv
-from ..render.fragments import vertex_normals
+from ..render.mesh import vertex_normals
 from .frames import Frames
 from .stereo import Depths
 from .volume import Volume, blur

@@ -1,1 +1,1 @@
-"""Cameras, rasterisers and the hash-grid encoder."""
+"""Cameras and their views, colour, mesh arithmetic, rasterisers and the hash-grid encoder."""

@@ -7,12 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .cameras import Cameras
+from .mesh import gather
 from .raster import rasterize, to_pixels
-
-
-def gather(values: Tensor, index: Tensor) -> Tensor:
-    """`values[index]`, with a backward pass that is several times quicker on a CPU."""
-    return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,20 +75,3 @@ class Raster:
         outline = torch.cat([x[: len(across)], y[len(across) :]])
         growth = (outline - outline.detach()) * (forwards.float() - 0.5)
         return covered.flatten().float().index_add(0, torch.cat([before, after]), growth.repeat(2)).view(covered.shape)
-
-
-def face_normals(vertices: Tensor, faces: Tensor) -> Tensor:
-    """Outward normals [f, 3] whose lengths are twice the faces' areas."""
-    a, b, c = gather(vertices, faces.T).unbind(0)
-    return torch.linalg.cross(b - a, c - a)
-
-
-def sum_at_vertices(values: Tensor, faces: Tensor, count: int) -> Tensor:
-    """Per-face values [f, c] added up at each face's corners, [count, c]."""
-    index = faces.T.flatten()
-    return torch.stack([values.new_zeros(count).index_add(0, index, column.repeat(3)) for column in values.T], 1)
-
-
-def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
-    """Weighted by area, so that slivers have no say."""
-    return F.normalize(sum_at_vertices(face_normals(vertices, faces), faces, len(vertices)), dim=1, eps=1e-20)

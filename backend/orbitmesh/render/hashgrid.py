@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from . import backends
-from .fragments import gather
+from .mesh import gather
 
 LEVELS, FEATURES, BASE_RESOLUTION, LOG2_TABLE = 5, 4, 16, 16
 WIDTH = LEVELS * FEATURES

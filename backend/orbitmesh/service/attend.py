@@ -10,7 +10,7 @@ from orbitmesh_protocol.messages import Job, ServerInfo
 from orbitmesh_protocol.prop import Prop
 
 from ..events import Notice, Progress, Report
-from ..viewset import ViewSet
+from ..render.viewset import ViewSet
 
 T = TypeVar("T")
 Save = Callable[[ViewSet | None, list[Prop]], None]

@@ -12,7 +12,7 @@ from pathlib import Path
 from orbitmesh_protocol import codec
 from orbitmesh_protocol.messages import Blob
 
-from ..files import replacing
+from ..runtime.files import replacing
 
 
 def is_disk_full(error: BaseException) -> bool:

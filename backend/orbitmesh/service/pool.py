@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from orbitmesh_protocol.messages import Device, Job
 
 from ..events import Notice, Progress
-from ..time_left import TimeLeft, timed_stages
+from ..jobs.time_left import TimeLeft, timed_stages
 from .folder import Outputs
 from .orders import Failed, Found, NewPreview, Order, Ready, Signal, WaitingForDisk
 from .process import WorkerProcess

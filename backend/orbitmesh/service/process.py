@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ..children import spawn
+from ..jobs.children import spawn
 from .worker import work
 
 NEWS_PER_TURN = 100  # so that a talkative worker cannot keep clients waiting

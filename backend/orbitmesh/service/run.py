@@ -12,7 +12,7 @@ from orbitmesh_protocol.messages import Blob, Job
 from ..events import Cutout, Event, Notice, Preview
 from ..inputs.picture import check_picture
 from ..inputs.views import pack_views, unpack_views
-from ..viewset import ViewSet
+from ..render.viewset import ViewSet
 from .folder import JobFolder, Outputs, is_disk_full
 from .orders import NewPreview, Order, WaitingForDisk
 from .thumbnails import cutout_png, view_jpegs

@@ -12,7 +12,7 @@ from orbitmesh_protocol.keys import LocalServer, default_home, join_host_port, m
 from orbitmesh_protocol.messages import Limits, Weights
 from orbitmesh_protocol.options import MODELS
 
-from .. import weights
+from ..runtime import weights
 from .desk import Desk
 from .limits import LIMITS
 from .listener import Listener

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
-from ..failures import describe
+from ..runtime.failures import describe
 from .orders import Failed, Found, Order, Ready, Signal
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from orbitmesh_protocol.errors import OrbitmeshError
 
 from ..events import Report
-from ..weights import SV3D_PAGE, SV3D_REPO, fetch, sv3d_filename
+from ..runtime.weights import SV3D_PAGE, SV3D_REPO, fetch, sv3d_filename
 from .keys import CLIP, ENCODER, UNET
 
 Shapes = Mapping[str, Sequence[int]]

@@ -14,8 +14,8 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import SEED, SIZE_PX, STEPS, ViewOptions, check_number
 from orbitmesh_protocol.orbit import FRAMES, Orbit
 
-from ..devices import pick_device
 from ..events import Notice, Progress, Report, ignore
+from ..runtime.devices import pick_device
 from .autoencoder import LATENT_SCALE, Autoencoder
 from .checkpoint import Sizes, open_checkpoint
 from .conditioning import ClipEmbedder, Conditioning, frame_vectors

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
-from .events import Progress
+from ..events import Progress
 
 # A first guess at how long the stages take relative to each other. A finished job's own durations are better.
 SHARES = {"views": 9.0, "coarse": 3.0, "fine": 5.0, "asset": 2.0}

@@ -1,9 +1,13 @@
 """Triangle-mesh arithmetic on tensors."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ..render.fragments import gather, sum_at_vertices
+
+def gather(values: Tensor, index: Tensor) -> Tensor:
+    """`values[index]`, with a backward pass that is several times quicker on a CPU."""
+    return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
@@ -19,6 +23,23 @@ def blend(corners: Tensor, weights: Tensor) -> Tensor:
     """Values at triangles' corners [p, 3, c], mixed by barycentric weights [p, 3]."""
     a, b, c = corners.unbind(1)
     return (a * weights[:, :1]).addcmul_(b, weights[:, 1:2]).addcmul_(c, weights[:, 2:])
+
+
+def face_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    """Outward normals [f, 3] whose lengths are twice the faces' areas."""
+    a, b, c = gather(vertices, faces.T).unbind(0)
+    return torch.linalg.cross(b - a, c - a)
+
+
+def sum_at_vertices(values: Tensor, faces: Tensor, count: int) -> Tensor:
+    """Per-face values [f, c] added up at each face's corners, [count, c]."""
+    index = faces.T.flatten()
+    return torch.stack([values.new_zeros(count).index_add(0, index, column.repeat(3)) for column in values.T], 1)
+
+
+def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    """Weighted by area, so that slivers have no say."""
+    return F.normalize(sum_at_vertices(face_normals(vertices, faces), faces, len(vertices)), dim=1, eps=1e-20)
 
 
 def ring_means(vertices: Tensor, faces: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
-from .events import Progress, Report
+from ..events import Progress, Report
 
 SV3D_REPO = "stabilityai/sv3d"
 SV3D_PAGE = f"https://huggingface.co/{SV3D_REPO}"

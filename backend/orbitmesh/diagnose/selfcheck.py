@@ -9,11 +9,11 @@ from torch import Tensor
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.prop import Prop
 
+from ..asset.portrait import draw_prop
+from ..inputs.views import check_views
+from ..render.cameras import Cameras, resize, sample
+from ..render.viewset import ViewSet
 from .doctor import Finding
-from .inputs.views import check_views
-from .portrait import draw_prop
-from .render.cameras import Cameras, resize, sample
-from .viewset import ViewSet
 
 # Published SV3D orbits score 0.89 to 0.98 at their own cameras, and 0.40 to 0.82 with the direction reversed.
 VIEWS_OVERLAP = 0.85
@@ -26,8 +26,8 @@ GRID = 112  # a cell must be smaller than a mask's pixel
 
 def example_picture() -> Path:
     """A wheel carries it inside the package; a checkout keeps it in examples/."""
-    packaged = Path(__file__).with_name("example.png")
-    return packaged if packaged.exists() else Path(__file__).parents[2] / "examples" / "picture.png"
+    packaged = Path(__file__).parents[1] / "example.png"
+    return packaged if packaged.exists() else Path(__file__).parents[3] / "examples" / "picture.png"
 
 
 def judge_views(views: ViewSet) -> Finding:

@@ -10,10 +10,10 @@ import torch
 
 from orbitmesh_protocol import __version__
 
-from . import weights
-from .devices import pick_device
-from .reconstruct.perceptual import VGG_FILE, VGG_REPO
-from .render.backends import in_use
+from ..reconstruct.perceptual import VGG_FILE, VGG_REPO
+from ..render.backends import in_use
+from ..runtime import weights
+from ..runtime.devices import pick_device
 
 TOPIC_WIDTH = 12
 LIBRARIES = {  # part: name, module, install page, caveat

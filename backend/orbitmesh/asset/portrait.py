@@ -10,9 +10,9 @@ from PIL import Image
 from orbitmesh_protocol.orbit import FOV_DEG
 from orbitmesh_protocol.prop import Prop
 
-from .colour import to_linear, to_srgb
-from .render.cameras import Cameras, pixel_uv, sample
-from .render.raster import rasterize
+from ..render.cameras import Cameras, pixel_uv, sample
+from ..render.colour import to_linear, to_srgb
+from ..render.raster import rasterize
 
 
 def draw_prop(prop: Prop, camera_to_world: np.ndarray, size: int, shading: float = 0.0) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Running jobs, whoever asked: the command line, a batch or the server."""
