@@ -107,8 +107,8 @@ class ColourPipeline:
     def views(self, picture, orbit, options, report=ignore):
         colour = colour_of(decode_picture(picture)[32, 32])
         self.journal.add("views", colour=colour, options=vars(options), elevations=orbit.elevations_deg)
-        for step in range(options.steps + 1):
-            report(Progress("views", step, options.steps))
+        for step in range(options.step_count + 1):
+            report(Progress("views", step, options.step_count))
         return square_views(colour, orbit)
 
     def props(self, views, options, report=ignore):

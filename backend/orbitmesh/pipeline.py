@@ -37,7 +37,9 @@ class ViewModel(Protocol):
     @property
     def variant(self) -> str: ...
 
-    def sample(self, image: np.ndarray, orbit: Orbit, *, steps: int, seed: int, report: Report) -> np.ndarray: ...
+    def sample(
+        self, image: np.ndarray, orbit: Orbit, *, steps: int, sampler: str, seed: int, report: Report
+    ) -> np.ndarray: ...
 
     def distiller(self, image: np.ndarray) -> Distill: ...
 
@@ -90,7 +92,14 @@ class Pipeline:
             consequence = " It follows no camera path." if model.variant == "sv3d_u" else ""
             report(Notice(f"Using {model.variant}, the checkpoint's model, not {options.model}.{consequence}"))
         with self._on_device():
-            frames = model.sample(on_white(cutout), orbit, steps=options.steps, seed=options.seed, report=report)
+            frames = model.sample(
+                on_white(cutout),
+                orbit,
+                steps=options.step_count,
+                sampler=options.sampler,
+                seed=options.seed,
+                report=report,
+            )
         views = views_from_frames(frames, orbit if model.variant == "sv3d_p" else None, report)
         views.rgba[-1] = cutout  # its alpha is known, not estimated
         return views

@@ -6,6 +6,8 @@ from .errors import OrbitmeshError
 
 MODELS = ("sv3d_p", "sv3d_u")
 QUALITIES = ("draft", "standard", "best")
+SAMPLERS = ("dpmpp", "euler")
+BASES = ("flat", "free")
 ORIGINS = ("bottom", "center", "orbit")
 
 ELEVATION_DEG = (-85, 85)
@@ -17,10 +19,19 @@ TEXTURE_SIZE_PX = (64, 4096)
 LODS = (0, 5)
 HEIGHT_M = (0.001, 10_000)
 
+OFFICIAL_STEPS = 50
+_FULL_STEPS = {"dpmpp": 25, "euler": OFFICIAL_STEPS}
+_DRAFT_STEPS = {"dpmpp": 16, "euler": 20}
+
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise OrbitmeshError(f"The {name} must be one of {', '.join(choices)}.")
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise OrbitmeshError(f"The {name} option must be true or false.")
 
 
 def check_number(name: str, value: object, limits: tuple[float, float], whole: bool = True) -> None:
@@ -35,17 +46,23 @@ class ViewOptions:
     """How a picture becomes 21 views. The orbit travels beside these."""
 
     model: str = "sv3d_p"
-    steps: int = 50
+    steps: int | None = None  # None takes the sampler's own number
     size: int = 576
     seed: int = 0
+    sampler: str = "dpmpp"
 
     def __post_init__(self) -> None:
         check_choice("model", self.model, MODELS)
-        check_number("step count", self.steps, STEPS)
+        check_choice("sampler", self.sampler, SAMPLERS)
+        check_number("step count", self.step_count, STEPS)
         check_number("view size", self.size, SIZE_PX)
         check_number("seed", self.seed, SEED)
         if self.size % 64:
             raise OrbitmeshError("The view size must be a multiple of 64.")
+
+    @property
+    def step_count(self) -> int:
+        return default_steps(MeshOptions.quality, self.sampler) if self.steps is None else self.steps
 
 
 @dataclass(frozen=True)
@@ -59,6 +76,8 @@ class MeshOptions:
     height: float | None = None  # metres; None keeps the size that the cameras saw
     origin: str = "bottom"
     seed: int = 0
+    base: str = "flat"  # how an underside that no view saw ends
+    symmetric: bool = False
 
     def __post_init__(self) -> None:
         check_choice("quality", self.quality, QUALITIES)
@@ -66,11 +85,13 @@ class MeshOptions:
         check_number("texture size", self.texture_size, TEXTURE_SIZE_PX)
         check_number("number of LODs", self.lods, LODS)
         check_choice("origin", self.origin, ORIGINS)
+        check_choice("base", self.base, BASES)
+        check_flag("symmetric", self.symmetric)
         check_number("seed", self.seed, SEED)
         if self.height is not None:
             check_number("height in metres", self.height, HEIGHT_M, whole=False)
 
 
-def default_steps(quality: str) -> int:
-    """Denoising steps when the user names none: the official 50, but fewer for a draft."""
-    return 20 if quality == "draft" else ViewOptions.steps
+def default_steps(quality: str, sampler: str = ViewOptions.sampler) -> int:
+    """Denoising steps when the user names none."""
+    return (_DRAFT_STEPS if quality == "draft" else _FULL_STEPS)[sampler]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from orbitmesh_protocol.errors import OrbitmeshError
-from orbitmesh_protocol.options import SEED, SIZE_PX, STEPS, ViewOptions, check_number
+from orbitmesh_protocol.options import OFFICIAL_STEPS, SEED, SIZE_PX, STEPS, ViewOptions, check_number
 from orbitmesh_protocol.orbit import FRAMES, Orbit
 
 from ..events import Notice, Progress, Report, ignore
@@ -69,10 +69,11 @@ class SV3D:
         self,
         image: np.ndarray,
         orbit: Orbit | None,
-        steps: int = ViewOptions.steps,
+        steps: int = OFFICIAL_STEPS,
         noise: np.ndarray | Tensor | None = None,
         seed: int = 0,
         report: Report = ignore,
+        sampler: str = "euler",
     ) -> np.ndarray:
         """uint8 [21, h, w, 3] views of a framed uint8 [h, w, 3] picture, which is also the last of them.
 

@@ -45,7 +45,7 @@ def test_every_setting_reaches_the_backend_and_the_prop():
     for name, value in (chosen | {"use_height": True}).items():
         setattr(settings(), name, value)
     entry = settle(generate())
-    assert (entry.job.spec.view_options.seed, entry.job.spec.view_options.steps) == (77, 20)
+    assert (entry.job.spec.view_options.seed, entry.job.spec.view_options.steps) == (77, 16)
     assert names() == ["known", "known_LOD1", "known_LOD2"]
     prop = bpy.data.objects["known"]
     record = prop["orbitmesh"].to_dict()
