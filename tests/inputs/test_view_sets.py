@@ -11,8 +11,9 @@ from PIL import Image
 
 import known_prop
 from orbitmesh.inputs.elevation import static_cameras
+from orbitmesh.inputs.packed_views import pack_views, unpack_views
 from orbitmesh.inputs.picture import on_white
-from orbitmesh.inputs.views import check_views, pack_views, read_views, unpack_views, views_from_frames, write_views
+from orbitmesh.inputs.views import check_views, read_views, views_from_frames, write_views
 from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import FOV_DEG, Orbit
@@ -155,7 +156,7 @@ def test_large_frames_are_scaled_down(tmp_path):
         ({"aabb_scale": 1}, "no field of view"),
         ({"fl_x": 100, "camera_model": "OPENCV_FISHEYE"}, "fisheye"),
         ({"fl_x": 100, "w": 200, "h": 100}, "states 200x100"),
-        ({"fl_x": 100, "orbitmesh_version": 2}, "format 2"),
+        ({"fl_x": 100, "orbitmesh_version": 3}, "format 3"),
         ({"poses": SINE.camera_to_world * [1, -1, -1, 1]}, "do not face"),
         ({"poses": SINE.camera_to_world * [-1, 1, 1, 1]}, "mirrored"),
         ({"poses": SINE.camera_to_world[:, :3, :3]}, "4 rows of 4"),
@@ -218,7 +219,7 @@ def test_a_moving_elevation_needs_its_orbit(tmp_path):
         (lambda folder: (folder / "07.png").unlink(), "06.png is followed by 08.png"),
         (lambda folder: (folder / "07.png").write_bytes(b"x"), "07.png is not an image"),
         (lambda folder: Image.new("RGB", (20, 20)).save(folder / "07.png"), "one size"),
-        (lambda folder: Image.new("RGB", (SIZE, SIZE)).save(folder / "07.png"), "view 8 of 21 is blank"),
+        (lambda folder: Image.new("RGB", (SIZE, SIZE)).save(folder / "07.png"), r"view 7 \(of 0 to 20\) is blank"),
         (lambda folder: save_frames(folder, STATIC.rgba, "mask{}.png"), "two series"),
         (lambda folder: save_frames(folder, NOISE), "show no object"),
         (lambda folder: [path.unlink() for path in folder.iterdir()], "no numbered frames"),
@@ -346,14 +347,14 @@ def test_packing_loses_nothing():
 def test_damaged_or_oversized_packs_are_refused():
     data = pack_views(SINE)
     bad_cameras = pack_views(ViewSet(SINE.rgba, SINE.camera_to_world * np.nan))
-    overlong = data[:18] + zlib.compress(bytes(10**7))
+    overlong = data[: 18 + 21 * 4] + zlib.compress(bytes(10**7))
     oversized = data[:8] + b"\xff\xff" + data[10:]
     for damaged in (
         b"",
         data[:30],
         data[:-1],
         data + b"x",
-        data[:4] + b"\2" + data[5:],
+        data[:4] + b"\3" + data[5:],
         bad_cameras,
         overlong,
         oversized,

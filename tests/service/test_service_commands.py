@@ -15,7 +15,7 @@ from orbitmesh.cli import main
 from orbitmesh.cli.arguments import build_parser
 from orbitmesh.cli.remote import run_remote
 from orbitmesh.events import Notice, Progress, ignore
-from orbitmesh.inputs.views import unpack_views
+from orbitmesh.inputs.packed_views import unpack_views
 from orbitmesh_protocol import keys
 from orbitmesh_protocol.client import Client
 from orbitmesh_protocol.errors import OrbitmeshError

@@ -10,8 +10,8 @@ from PIL import Image
 from backend_process import tick_until
 from light_backend import outcome, props, reach, run, submit, wait
 from light_pipeline import Act, png, request
+from orbitmesh.inputs.packed_views import unpack_views
 from orbitmesh.inputs.picture import on_white
-from orbitmesh.inputs.views import unpack_views
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Refused
 from orbitmesh_protocol.options import MeshOptions

@@ -34,7 +34,7 @@ def generate(args: Namespace) -> int:
 
 
 def views(args: Namespace) -> int:
-    from ..inputs.views import check_views_folder
+    from ..inputs.view_folder import check_views_folder
 
     settings.check_place(args)
     orbit, options = settings.view_settings(args)
@@ -78,7 +78,8 @@ def doctor(args: Namespace) -> int:
 
 def _run_example(args: Namespace, model: str) -> int:
     from ..diagnose.selfcheck import example_picture, judge_mesh, judge_views
-    from ..inputs.views import check_views_folder, write_views
+    from ..inputs.view_folder import check_views_folder
+    from ..inputs.views import write_views
 
     quality = args.quality or MeshOptions.quality
     size = ViewOptions.size if args.size is None else args.size

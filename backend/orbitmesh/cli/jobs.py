@@ -40,7 +40,8 @@ def jobs(args: argparse.Namespace) -> int:
 
 def _fetch(client: Client, job: Job, output: Path) -> None:
     from ..asset.export import check_output, write_props
-    from ..inputs.views import check_views_folder, write_views
+    from ..inputs.view_folder import check_views_folder
+    from ..inputs.views import write_views
     from .progress import Display
 
     views_only = not output.suffix or output.is_dir()

@@ -49,7 +49,7 @@ def run_remote(
         attendant, job_id = Attendant(client, report), new_job_id()
         packed = None
         if views is not None:
-            from ..inputs.views import pack_views
+            from ..inputs.packed_views import pack_views
 
             packed = pack_views(views)
         submission = client.submit(

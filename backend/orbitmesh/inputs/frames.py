@@ -9,7 +9,7 @@ import numpy as np
 from PIL import ImageSequence
 
 from orbitmesh_protocol.errors import OrbitmeshError
-from orbitmesh_protocol.options import SIZE_PX
+from orbitmesh_protocol.options import SIZE_PX, check_number
 from orbitmesh_protocol.orbit import FRAMES
 
 from .picture import MAX_PIXELS, SUFFIXES, decode_picture, open_picture, read_file, shrink, to_rgba
@@ -17,6 +17,7 @@ from .picture import MAX_PIXELS, SUFFIXES, decode_picture, open_picture, read_fi
 VIEWS = (4, 400)
 MIN_SIDE_PX = 16
 MAX_SET_PIXELS = 64 * 1024**2
+MAX_PICTURE_PX = 4096  # the side of a view's full-size picture
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi")
 
 
@@ -33,6 +34,20 @@ def check_count(count: int, name: str) -> None:
 def side_limit(count: int) -> int:
     """The largest frame size in a set of `count` views."""
     return min(SIZE_PX[1], int((MAX_SET_PIXELS / count) ** 0.5))
+
+
+def check_set_size(count: int, size: int) -> None:
+    check_count(count, "The view set")
+    check_number("frame size in pixels", size, (MIN_SIDE_PX, side_limit(count)))
+
+
+def check_picture_sizes(sides: Sequence[int]) -> None:
+    """Refuses full-size pictures that are too large, singly or together."""
+    if max(sides, default=0) > MAX_PICTURE_PX or sum(side**2 for side in sides) > MAX_SET_PIXELS:
+        raise OrbitmeshError(
+            f"The views' full-size pictures are past the limit of {MAX_PICTURE_PX} pixels a side, "
+            f"or of {MAX_SET_PIXELS >> 20} megapixels together. Scale them down."
+        )
 
 
 def numbered_pictures(folder: Path) -> list[Path]:

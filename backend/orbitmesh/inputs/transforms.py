@@ -16,7 +16,7 @@ from .frames import check_count, read_pictures, side_limit
 from .matte import focus_point
 from .picture import SUFFIXES, has_cutout, read_file
 
-VERSION_KEY, VERSION = "orbitmesh_version", 1
+VERSION_KEY, VERSION = "orbitmesh_version", 2  # version 1 has no flags, fingerprints or full-size pictures
 NAMES = ("transforms.json", "transforms_train.json")
 
 _PINHOLE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL")
@@ -36,7 +36,8 @@ def read_fields(path: Path) -> dict[str, Any]:
     frames = fields.get("frames") if isinstance(fields, dict) else None
     if not isinstance(frames, list) or not all(isinstance(frame, dict) for frame in frames):
         raise OrbitmeshError(f'{path} has no list of "frames", each with a "file_path" and a "transform_matrix".')
-    if fields.get(VERSION_KEY, VERSION) not in (VERSION, str(VERSION)):
+    known = range(1, VERSION + 1)
+    if fields.get(VERSION_KEY, VERSION) not in (*known, *map(str, known)):
         raise OrbitmeshError(
             f"{path} is in format {fields[VERSION_KEY]!r}, not {VERSION}. Update orbitmesh to read it."
         )
@@ -55,7 +56,8 @@ def read_transforms(path: Path) -> tuple[np.ndarray, np.ndarray, float]:
             f"The cameras in {path} do not face a common object. "
             "Each transform_matrix must be camera-to-world, with the camera looking down its -Z axis and +Y up."
         )
-    frames, size = read_pictures([_find_picture(path.parent, entry, name) for name, entry in entries.items()])
+    files = [find_picture(path.parent, entry.get("file_path"), name) for name, entry in entries.items()]
+    frames, size = read_pictures(files)
     frames, fov_deg = to_square(frames, [_lens(entry, size, name) for name, entry in entries.items()])
     return frames, poses, fov_deg
 
@@ -88,9 +90,8 @@ def is_rigid(poses: np.ndarray) -> bool:
     )
 
 
-def _find_picture(folder: Path, entry: dict[str, Any], name: str) -> Path:
+def find_picture(folder: Path, written: object, name: str) -> Path:
     """The longest tail of the path that exists in the folder, so moved sets load and nothing outside is read."""
-    written = entry.get("file_path")
     if not isinstance(written, str) or "\0" in written:
         raise OrbitmeshError(f'{name} needs a "file_path".')
     parts = [part for part in PureWindowsPath(written).parts if part != ".." and not PureWindowsPath(part).anchor]

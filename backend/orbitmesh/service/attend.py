@@ -71,7 +71,7 @@ class Attendant:
         job = self.wait(client.watch(job_id), job_id)
         views_only = views_only or not job.spec.mesh_options
         if views_only and job.viewset:
-            from ..inputs.views import unpack_views  # imports image libraries that a mesh has no need of
+            from ..inputs.packed_views import unpack_views  # imports image libraries that a mesh has no need of
 
             save(unpack_views(self.wait(client.download(job_id, job.viewset))), [])
         elif job.props:

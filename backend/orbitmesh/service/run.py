@@ -10,8 +10,8 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Blob, Job
 
 from ..events import Cutout, Event, Notice, Preview
+from ..inputs.packed_views import pack_views, unpack_views
 from ..inputs.picture import check_picture
-from ..inputs.views import pack_views, unpack_views
 from ..render.viewset import ViewSet
 from .folder import JobFolder, Outputs, is_disk_full
 from .orders import NewPreview, Order, WaitingForDisk

@@ -1,0 +1,205 @@
+"""The view folder: a transforms.json that other tools can read, with what orbitmesh knows of each view beside it."""
+
+import hashlib
+import json
+import math
+import shutil
+import tempfile
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.orbit import FRAMES
+
+from ..events import Notice, Report
+from ..render.viewset import ViewSet
+from ..runtime.files import check_writable
+from .frames import MAX_PICTURE_PX, check_picture_sizes
+from .picture import decode_picture, on_white, read_file, shrink
+from .transforms import NAMES, VERSION, VERSION_KEY, find_picture, read_fields
+
+TRANSFORMS = NAMES[0]
+PREVIEW = "preview.gif"
+_PREVIEW_FRAME_MS = 120
+
+
+def _frame_name(view: int) -> str:
+    return f"{view:02}.png"
+
+
+def _picture_name(view: int) -> str:
+    return f"{view:02}_full.png"
+
+
+def _file_names(views: ViewSet) -> list[str]:
+    return [TRANSFORMS, PREVIEW, *map(_frame_name, range(len(views.rgba))), *map(_picture_name, views.pictures)]
+
+
+def fingerprint(rgba: np.ndarray) -> str:
+    """A digest of what can be seen, so that saving a picture again in another program does not count as painting."""
+    return hashlib.sha256(on_white(rgba).tobytes() + rgba[..., 3].tobytes()).hexdigest()[:32]
+
+
+def _is_painted(rgba: np.ndarray, recorded: object) -> bool:
+    return recorded is not None and recorded != fingerprint(rgba)
+
+
+def with_records(views: ViewSet, transforms: Path, report: Report) -> ViewSet:
+    """The views as read from `transforms`, with the flags and full-size pictures that it records.
+
+    A view that has been painted on since it was written becomes a reference.
+    """
+    fields = read_fields(transforms)
+    if VERSION_KEY not in fields:
+        return views
+    entries = fields["frames"]
+    painted = {view for view, entry in enumerate(entries) if _is_painted(views.rgba[view], entry.get("fingerprint"))}
+    rgba, pictures = views.rgba.copy(), {}
+    for view, entry in enumerate(entries):
+        if "full_path" not in entry:
+            continue
+        picture = _read_full_picture(transforms, entry["full_path"], view)
+        if _is_painted(picture, entry.get("full_fingerprint")):
+            if view not in painted:
+                rgba[view] = Image.fromarray(picture).resize(rgba.shape[1:3], Image.Resampling.LANCZOS)
+        elif view in painted:
+            report(Notice(f"View {view} has been changed and its full-size picture has not, so that is left out."))
+            continue
+        pictures[view] = shrink(picture, MAX_PICTURE_PX)
+        check_picture_sizes([len(each) for each in pictures.values()])
+    if len(painted) == len(entries):  # scaled or filtered as a whole, which says nothing of any one view
+        painted = set()
+    if painted:
+        report(Notice(f"Trusting the views that have been painted on: {', '.join(map(str, sorted(painted)))}."))
+    references = _flagged(entries, "reference", transforms) | painted | set(pictures)
+    skipped = _flagged(entries, "skipped", transforms)
+    return replace(views, rgba=rgba, references=references, skipped=skipped, pictures=pictures)
+
+
+def _flagged(entries: list[dict[str, Any]], flag: str, transforms: Path) -> frozenset[int]:
+    for view, entry in enumerate(entries):
+        if not isinstance(entry.get(flag, False), bool):
+            raise OrbitmeshError(f'View {view} of {transforms} has "{flag}": {entry[flag]!r}, not true or false.')
+    return frozenset(view for view, entry in enumerate(entries) if entry.get(flag))
+
+
+def _read_full_picture(transforms: Path, written: object, view: int) -> np.ndarray:
+    path = find_picture(transforms.parent, written, f"View {view} of {transforms}")
+    picture = decode_picture(read_file(path), str(path))
+    if picture.shape[0] != picture.shape[1]:
+        raise OrbitmeshError(f"{path} is no longer square. It must show the same frame as view {view}.")
+    return picture
+
+
+def _earlier_files(folder: Path) -> dict[str, object]:
+    """What an earlier `write_views` left in the folder, with the fingerprints that it recorded."""
+    try:
+        fields = read_fields(folder / TRANSFORMS)
+    except (OSError, OrbitmeshError):
+        return {}
+    if VERSION_KEY not in fields:
+        return {}
+    files: dict[str, object] = {TRANSFORMS: None, PREVIEW: None}
+    for view, entry in enumerate(fields["frames"]):
+        files[_frame_name(view)] = entry.get("fingerprint")
+        if entry.get("full_path") == _picture_name(view):
+            files[_picture_name(view)] = entry.get("full_fingerprint")
+    return {name: recorded for name, recorded in files.items() if (folder / name).is_file()}
+
+
+def check_views_folder(folder: Path, count: int = FRAMES) -> None:
+    """Refuses, before the long work, a folder that cannot be written or in which someone's work would be lost."""
+    _check_replaceable(folder, [TRANSFORMS, PREVIEW, *map(_frame_name, range(count)), _picture_name(count - 1)])
+
+
+def _check_replaceable(folder: Path, names: list[str], kept: Iterable[str] = ()) -> None:
+    """`kept` are the fingerprints of the pictures to be written: a painting that is among them is not lost."""
+    check_writable(folder / TRANSFORMS)
+    earlier = _earlier_files(folder)
+    for name in names:
+        if name not in earlier and (folder / name).exists():
+            raise OrbitmeshError(f"{folder} holds a {name} that orbitmesh did not write. Choose another folder.")
+    safe = set(kept) if earlier else set()
+    for name, recorded in earlier.items():
+        if recorded is not None and _file_fingerprint(folder / name) not in (recorded, None, *safe):
+            raise OrbitmeshError(
+                f"{folder / name} has been changed since orbitmesh wrote it, and would be lost. Choose another folder."
+            )
+
+
+def _file_fingerprint(path: Path) -> str | None:
+    """None for a damaged file, which holds nothing to keep."""
+    try:
+        return fingerprint(decode_picture(read_file(path)))
+    except (OSError, OrbitmeshError):
+        return None
+
+
+def write_views(views: ViewSet, folder: Path | str) -> None:
+    """Writes 00.png and on, full-size pictures, transforms.json and a preview, whole or not at all."""
+    folder = Path(folder)
+    _check_replaceable(folder, _file_names(views), kept=map(fingerprint, [*views.rgba, *views.pictures.values()]))
+    existed = folder.exists()
+    try:
+        home = folder if existed else folder.parent
+        home.mkdir(parents=True, exist_ok=True)
+        staging = Path(tempfile.mkdtemp(prefix=".views-", dir=home))
+        new, old = staging / "new", staging / "old"
+        try:
+            _write_files(views, new)
+            if existed:
+                old.mkdir()
+                away = [(folder / name, old / name) for name in _earlier_files(folder)]
+                _move_all(away + [(new / name, folder / name) for name in _file_names(views)])
+                shutil.rmtree(old, ignore_errors=True)
+            else:
+                new.rename(folder)
+        finally:
+            # If even putting them back failed, the earlier views stay here rather than being deleted.
+            if not any(old.glob("*")):
+                shutil.rmtree(staging, ignore_errors=True)
+    except OSError as error:
+        raise OrbitmeshError(f"Cannot write views to {folder}: {error.strerror}.") from None
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    begun = []
+    try:
+        for source, target in moves:
+            begun.append((source, target))
+            source.rename(target)
+    except BaseException:
+        for source, target in reversed(begun):
+            if not source.exists():
+                target.rename(source)
+        raise
+
+
+def _write_files(views: ViewSet, folder: Path) -> None:
+    folder.mkdir()
+    for view, frame in enumerate(views.rgba):
+        Image.fromarray(frame).save(folder / _frame_name(view), compress_level=1)
+    for view, picture in views.pictures.items():
+        Image.fromarray(picture).save(folder / _picture_name(view), compress_level=1)
+    first, *rest = (Image.fromarray(on_white(frame)).quantize(method=Image.Quantize.FASTOCTREE) for frame in views.rgba)
+    first.save(folder / PREVIEW, save_all=True, append_images=rest, duration=_PREVIEW_FRAME_MS, loop=0, optimize=False)
+    entries = [_entry(views, view) for view in range(len(views.rgba))]
+    fields = {VERSION_KEY: VERSION, "camera_angle_x": math.radians(views.fov_deg), "frames": entries}
+    (folder / TRANSFORMS).write_text(json.dumps(fields, indent=1))
+
+
+def _entry(views: ViewSet, view: int) -> dict[str, Any]:
+    entry = {
+        "file_path": _frame_name(view),
+        "fingerprint": fingerprint(views.rgba[view]),
+        "reference": view in views.references,
+        "skipped": view in views.skipped,
+    }
+    if view in views.pictures:
+        entry |= {"full_path": _picture_name(view), "full_fingerprint": fingerprint(views.pictures[view])}
+    return entry | {"transform_matrix": views.camera_to_world[view].tolist()}
