@@ -9,7 +9,7 @@ import torch
 from orbitmesh.events import ignore
 from orbitmesh.sv3d.autoencoder import LATENT_SCALE
 from orbitmesh.sv3d.conditioning import camera_angles, clip_pixels
-from orbitmesh.sv3d.sampler import guidance, guided, noise_levels, sample_latents
+from orbitmesh.sv3d.sampler import SOLVERS, guidance, guided, noise_levels, sample_latents
 from orbitmesh_protocol.orbit import Orbit
 from tiny_checkpoint import DATA, tiny_tensor
 
@@ -95,7 +95,7 @@ def test_denoiser_sampler_and_decoder(tiny, golden, variant):
     assert denoiser_error(model, gold) < TOLERANCE
     with model.denoiser.given(model.condition(gold["image"], orbit_of(gold))) as denoise:
         mixed = guided(denoise, torch.tensor(gold["denoiser_x"]), float(gold["denoiser_sigma"]))
-        latents = sample_latents(denoise, torch.tensor(gold["noise"]), int(gold["steps"]), ignore)
+        latents = sample_latents(denoise, torch.tensor(gold["noise"]), int(gold["steps"]), SOLVERS["euler"], ignore)
     assert error(mixed, gold["denoiser_guided"]) < TOLERANCE
     assert error(latents, gold["latents"]) < TOLERANCE
     decoded = model.autoencoder.decode(latents[gold["frame_indices"]] / LATENT_SCALE)

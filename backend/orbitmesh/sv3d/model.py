@@ -11,7 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from orbitmesh_protocol.errors import OrbitmeshError
-from orbitmesh_protocol.options import OFFICIAL_STEPS, SEED, SIZE_PX, STEPS, ViewOptions, check_number
+from orbitmesh_protocol.options import (
+    OFFICIAL_STEPS,
+    SAMPLERS,
+    SEED,
+    SIZE_PX,
+    STEPS,
+    ViewOptions,
+    check_choice,
+    check_number,
+)
 from orbitmesh_protocol.orbit import FRAMES, Orbit
 
 from ..events import Notice, Progress, Report, ignore
@@ -22,7 +31,7 @@ from .conditioning import ClipEmbedder, Conditioning, frame_vectors
 from .denoiser import CompileError, UNetDenoiser
 from .distill import Distiller
 from .memory import Plan
-from .sampler import Denoiser, sample_latents
+from .sampler import SOLVERS, Denoiser, sample_latents
 from .unet import VideoUNet
 
 if TYPE_CHECKING:
@@ -78,17 +87,20 @@ class SV3D:
         """uint8 [21, h, w, 3] views of a framed uint8 [h, w, 3] picture, which is also the last of them.
 
         `noise` is unit-variance [21, 4, h/8, w/8]; without it, `seed` draws the same noise on every device.
+        The defaults are the official sampler's. `sampler="dpmpp"` comes closer to the same views in half the steps.
         """
         check_number("step count", steps, STEPS)
         check_number("seed", seed, SEED)
+        check_choice("sampler", sampler, SAMPLERS)
         conditioning = self.condition(image, orbit)
         shape = (FRAMES, *conditioning.latent.shape)
         if noise is None:
             noise = torch.randn(shape, generator=torch.Generator().manual_seed(seed))
         if tuple(noise.shape) != shape:
             raise OrbitmeshError(f"The noise must have the shape {list(shape)}, not {list(noise.shape)}.")
+        noise = torch.as_tensor(noise).to(self.plan.device, torch.float32)
         with self.denoiser.given(conditioning) as denoise:
-            latents = sample_latents(denoise, torch.as_tensor(noise).to(self.plan.device, torch.float32), steps, report)
+            latents = sample_latents(denoise, noise, steps, SOLVERS[sampler], report)
         frames = []
         for chunk in latents[:-1].split(self.plan.vae_frames):
             report(Progress("views", steps - 1, steps))
