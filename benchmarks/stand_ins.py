@@ -29,6 +29,9 @@ class TimedViews:
         self.model.sample(image[: self.size, : self.size], orbit, **settings)
         return np.stack([on_white(frame) for frame in self.truth.rgba])
 
+    def use_less_memory(self):
+        return self.model.use_less_memory()
+
     def distiller(self, image):
         return self.model.distiller(image)
 

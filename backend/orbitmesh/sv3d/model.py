@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 SIDE_MULTIPLE = 64  # the VAE and the UNet each halve a picture three times
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class SV3D:
     """Draws 21 views of a picture along an orbit. "sv3d_p" follows the orbit; "sv3d_u" circles at one elevation."""
 
@@ -116,6 +116,21 @@ class SV3D:
                 "Use the sv3d_p checkpoint, or a quality below best."
             )
         return Distiller(self.denoiser, self.autoencoder, self.plan, *self._read_picture(image))
+
+    def use_less_memory(self) -> bool:
+        """Changes to the low-memory plan and frees the card of idle weights. False if that is the plan already.
+
+        For another try after the card ran out of memory. Make any distiller anew.
+        """
+        if self.plan.low_memory:
+            return False
+        self.plan = replace(self.plan, low_memory=True)
+        if isinstance(self.embed, ClipEmbedder):
+            self.embed = ClipEmbedder(self.embed.clip.to(self.plan.idle_device), self.plan)
+        if isinstance(self.denoiser, UNetDenoiser):
+            self.denoiser = UNetDenoiser(self.denoiser.unet.to(self.plan.idle_device), self.plan)
+        torch.cuda.empty_cache()
+        return True
 
     def compile(self, size: int = ViewOptions.size, report: Report = ignore) -> bool:
         """Compiles the UNet's blocks for pictures of `size`, now, and says whether it could. For long-lived processes.
