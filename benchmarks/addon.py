@@ -35,7 +35,8 @@ def torus(texture_size):
     pixels = np.array(picture.resize((texture_size, texture_size)))
     file = io.BytesIO()
     Image.fromarray(pixels ^ np.random.default_rng(0).integers(0, 4, pixels.shape, np.uint8)).save(file, "PNG")
-    return Prop(vertices.reshape(-1, 3), faces, np.stack([u, v], -1).reshape(-1, 2)[faces], *[file.getvalue()] * 2)
+    textures = dict.fromkeys(("albedo", "normal", "orm"), file.getvalue())
+    return Prop(vertices.reshape(-1, 3), faces, np.stack([u, v], -1).reshape(-1, 2)[faces], textures)
 
 
 def row(name, timings, target):

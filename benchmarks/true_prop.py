@@ -101,7 +101,8 @@ class TrueProp:
         both = ours[..., -1] * truth[..., -1] > 0
         (at, normals, _), (true_albedo, true_normals, _) = ours[both].split(3, 1), truth[both].split(3, 1)
         normals = F.normalize(normals, dim=1)
-        albedo = surface.albedo(at.to(vertices.device), normals.to(vertices.device)).cpu()
+        nearest = torch.from_numpy(KDTree(vertices.cpu()).query(at)[1]).to(faces)[:, None].expand(-1, 3)
+        albedo = surface.material(nearest, torch.full_like(at, 1 / 3).to(vertices)).albedo.cpu()
         albedo = albedo * (albedo * true_albedo).sum() / albedo.square().sum()
         return Errors(
             float(np.mean(gaps) / self.mesh.extents.max()),

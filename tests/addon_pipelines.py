@@ -32,7 +32,7 @@ class _Faulty(LightPipeline):
 
     def props(self, views, options, report):
         props = super().props(views, options, report)
-        faults = {501: {"faces": props[0].faces * 10**6}, 502: {"albedo": props[0].albedo[:20]}}
+        faults = {501: {"faces": props[0].faces * 10**6}, 502: {"textures": {"albedo": props[0].albedo[:20]}}}
         return [replace(prop, **faults.get(options.triangles, {})) for prop in props]
 
 

@@ -59,7 +59,7 @@ def octahedron(colour):
     file = io.BytesIO()
     Image.new("RGB", (4, 4), COLOURS[colour]).save(file, "PNG")
     uvs = np.tile(np.float32([[0.1, 0.1], [0.9, 0.1], [0.5, 0.9]]), (8, 1, 1))
-    return Prop(vertices, np.int32(faces), uvs, file.getvalue())
+    return Prop(vertices, np.int32(faces), uvs, {"albedo": file.getvalue()})
 
 
 class Journal:

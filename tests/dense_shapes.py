@@ -7,7 +7,8 @@ import torch
 import trimesh
 from scipy.spatial import cKDTree
 
-from orbitmesh.reconstruct.surface import Surface
+from orbitmesh.reconstruct.surface import Material, Surface
+from orbitmesh.render.mesh import blend, gather
 
 
 def grid(size):
@@ -52,12 +53,19 @@ def scanned(path, size):
     return march(np.where(inside, -distance, distance).reshape(size, size, size))
 
 
-def rainbow(points, normals):
+def rainbow(points):
     return 0.5 + 0.4 * torch.sin(9 * points)
 
 
 def surface(vertices, faces, albedo=rainbow):
-    return Surface(torch.as_tensor(vertices, dtype=torch.float32), torch.as_tensor(faces), albedo)
+    """Its roughness, metalness and occlusion are the red, green and blue of `rainbow`."""
+    vertices = torch.as_tensor(vertices, dtype=torch.float32)
+
+    def material(corners, weights):
+        points = blend(gather(vertices, corners), weights)
+        return Material(albedo(points), *rainbow(points).T)
+
+    return Surface(vertices, torch.as_tensor(faces), material)
 
 
 def bumpy(points):

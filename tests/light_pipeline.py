@@ -52,7 +52,9 @@ def request(act=Act.PLAIN, *, picture=None, size=64, mesh=True, **mesh_options):
 def tetrahedron(scale, texture_size=16):
     vertices = np.float32([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]]) * np.float32(scale)
     faces = np.int32([[0, 2, 1], [0, 1, 3], [0, 3, 2], [1, 2, 3]])
-    return Prop(vertices, faces, np.tile(np.float32([[0, 0], [1, 0], [0, 1]]), (4, 1, 1)), png(texture_size))
+    return Prop(
+        vertices, faces, np.tile(np.float32([[0, 0], [1, 0], [0, 1]]), (4, 1, 1)), {"albedo": png(texture_size)}
+    )
 
 
 class LightPipeline:

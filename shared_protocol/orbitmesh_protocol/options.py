@@ -9,6 +9,8 @@ QUALITIES = ("draft", "standard", "best")
 SAMPLERS = ("dpmpp", "euler")
 BASES = ("flat", "free")
 ORIGINS = ("bottom", "center", "orbit")
+TOPOLOGIES = ("triangles", "quads")
+ENGINES = ("unity", "unreal", "godot")
 
 ELEVATION_DEG = (-85, 85)
 STEPS = (1, 200)
@@ -17,6 +19,7 @@ SEED = (0, 2**31 - 1)
 TRIANGLES = (500, 200_000)
 TEXTURE_SIZE_PX = (64, 4096)
 LODS = (0, 5)
+COLLISION = (0, 32)
 HEIGHT_M = (0.001, 10_000)
 
 OFFICIAL_STEPS = 50
@@ -78,6 +81,10 @@ class MeshOptions:
     seed: int = 0
     base: str = "flat"  # how an underside that no view saw ends
     symmetric: bool = False
+    topology: str = "triangles"
+    collision: int = 0  # at most this many convex hulls
+    engine: str | None = None  # whose names and texture packing the files get
+    straighten: bool = True  # squares the prop to the axes, unless the origin is "orbit"
 
     def __post_init__(self) -> None:
         check_choice("quality", self.quality, QUALITIES)
@@ -87,6 +94,11 @@ class MeshOptions:
         check_choice("origin", self.origin, ORIGINS)
         check_choice("base", self.base, BASES)
         check_flag("symmetric", self.symmetric)
+        check_choice("topology", self.topology, TOPOLOGIES)
+        check_number("number of collision hulls", self.collision, COLLISION)
+        check_flag("straighten", self.straighten)
+        if self.engine is not None:
+            check_choice("engine", self.engine, ENGINES)
         check_number("seed", self.seed, SEED)
         if self.height is not None:
             check_number("height in metres", self.height, HEIGHT_M, whole=False)

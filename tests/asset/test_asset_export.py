@@ -33,7 +33,7 @@ def test_another_reader_gets_the_prop_back_y_up(bumpy_props, tmp_path, name):
         np.testing.assert_allclose(mesh.visual.uv[mesh.faces], prop.uvs, atol=1e-6)
         material = mesh.visual.material
         if file.suffix.lower() == ".glb":
-            assert material.metallicFactor == 0
+            assert material.metallicRoughnessTexture.size == material.occlusionTexture.size == (512, 512)
             assert material.baseColorTexture.size == material.normalTexture.size == (512, 512)
         else:
             assert material.image.size == (512, 512)
@@ -42,7 +42,7 @@ def test_another_reader_gets_the_prop_back_y_up(bumpy_props, tmp_path, name):
 def test_similar_obj_names_do_not_share_textures(bumpy_props, tmp_path):
     for name in "a b.obj", "a_b.obj":
         write_props(bumpy_props[:1], tmp_path / name)
-    assert len(contents(tmp_path)) == 8
+    assert len(contents(tmp_path)) == 10
 
 
 @pytest.mark.parametrize("name", ["prop.glb", "prop.obj"])

@@ -30,7 +30,7 @@ def sample(prop, weights):
 
 def colour_error(prop, weights):
     points, colours = sample(prop, weights)
-    return np.abs(colours - to_srgb(rainbow(torch.from_numpy(points), None).numpy())).max(1)
+    return np.abs(colours - to_srgb(rainbow(torch.from_numpy(points)).numpy())).max(1)
 
 
 @pytest.mark.parametrize("weights", [CENTRE, EDGE, CORNER])
@@ -51,13 +51,13 @@ def test_charts_fill_the_texture_without_overlap(bumpy_props):
 
 @pytest.mark.parametrize("size", [64, 100])
 def test_gutters_hold_the_surface_colour(bumpy_surface, size):
-    grey = surface(bumpy_surface.vertices, bumpy_surface.faces, lambda points, _: torch.full_like(points, 0.216))
+    grey = surface(bumpy_surface.vertices, bumpy_surface.faces, lambda points: torch.full_like(points, 0.216))
     (prop,) = build_props(grey, MeshOptions(triangles=500, texture_size=size))
     np.testing.assert_array_equal(Image.open(io.BytesIO(prop.albedo)), np.full((size, size, 3), 128))
 
 
 def test_each_side_of_a_thin_wall_keeps_its_own_colour():
-    def sides(points, _):
+    def sides(points):
         return (points.norm(dim=1, keepdim=True) > 0.5).float().expand(-1, 3)
 
     p = grid(72)

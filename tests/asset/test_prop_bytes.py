@@ -1,23 +1,47 @@
 import contextlib
-from dataclasses import replace
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from orbitmesh_protocol.errors import OrbitmeshError
-from orbitmesh_protocol.prop import JPEG_SIGNATURE, PNG_SIGNATURE, Prop
+from orbitmesh_protocol.prop import JPEG_SIGNATURE, PNG_SIGNATURE, Hull, OwnMesh, Prop, fan_triangles, polygon_corners
 
 FACES = np.array([[0, 1, 2], [2, 1, 0]])
-PROP = Prop(np.eye(3), FACES, np.arange(12).reshape(2, 3, 2) / 16, JPEG_SIGNATURE + b"a", PNG_SIGNATURE + b"n")
+TEXTURES = {"albedo": JPEG_SIGNATURE + b"a", "normal": PNG_SIGNATURE + b"n"}
+PROP = Prop(np.eye(3), FACES, np.arange(12).reshape(2, 3, 2) / 16, TEXTURES)
+QUAD = replace(
+    PROP,
+    vertices=np.eye(4, 3),
+    faces=np.array([[0, 1, 2], [0, 2, 3]]),
+    textures=TEXTURES | {"orm": PNG_SIGNATURE + b"o"},
+    normals=np.stack([np.eye(3)] * 2),
+    polygon_sizes=np.array([4]),
+    hulls=(Hull(np.eye(3), FACES), Hull(2 * np.eye(3), FACES)),
+    placement=np.diag([2, 2, 2, 1]),
+)
+VERSION_1 = (Path(__file__).parent / "data" / "version_1.prop").read_bytes()  # PROP, as release 0.1.0 wrote it
 
 
-@pytest.mark.parametrize("prop", [PROP, replace(PROP, normal_map=None)])
-def test_round_trip(prop):
-    back = Prop.from_bytes(prop.to_bytes())
-    for name, dtype in ("vertices", np.float32), ("faces", np.int32), ("uvs", np.float32):
-        assert getattr(back, name).dtype == dtype
-        np.testing.assert_array_equal(getattr(back, name), getattr(prop, name))
-    assert (back.albedo, back.normal_map) == (prop.albedo, prop.normal_map)
+@pytest.mark.parametrize(("prop", "data"), [(PROP, PROP.to_bytes()), (QUAD, QUAD.to_bytes()), (PROP, VERSION_1)])
+def test_stored_props_come_back(prop, data):
+    back = Prop.from_bytes(data)
+    assert (back.vertices.dtype, back.faces.dtype, back.uvs.dtype) == (np.float32, np.int32, np.float32)
+    np.testing.assert_equal(asdict(back), asdict(prop))
+    assert (back.albedo, back.normal_map) == (TEXTURES["albedo"], TEXTURES["normal"])
+
+
+@pytest.mark.parametrize("mesh", [OwnMesh(np.eye(3), FACES), OwnMesh(QUAD.vertices, QUAD.faces, QUAD.uvs)])
+def test_an_own_mesh_comes_back(mesh):
+    np.testing.assert_equal(asdict(OwnMesh.from_bytes(mesh.to_bytes())), asdict(mesh))
+
+
+def test_polygons_are_fans_of_triangles():
+    sizes = np.array([3, 5, 4])
+    fans = fan_triangles(sizes)
+    assert fans.tolist() == [[0, 1, 2], [3, 4, 5], [3, 5, 6], [3, 6, 7], [8, 9, 10], [8, 10, 11]]
+    assert fans.ravel()[polygon_corners(sizes)].tolist() == list(range(12))
 
 
 @pytest.mark.parametrize(
@@ -30,8 +54,12 @@ def test_round_trip(prop):
         ({"vertices": np.full((3, 3), np.nan)}, "finite"),
         ({"uvs": np.full((2, 3, 2), np.inf)}, "finite"),
         ({"uvs": PROP.uvs[:1]}, "length"),
-        ({"albedo": b"GIF89a"}, "colour texture"),
-        ({"normal_map": JPEG_SIGNATURE}, "normal map"),
+        ({"textures": {"albedo": b"GIF89a"}}, "colour texture"),
+        ({"textures": TEXTURES | {"normal": JPEG_SIGNATURE}}, "normal map"),
+        ({"textures": TEXTURES | {"../a": PNG_SIGNATURE}}, "not a word"),
+        ({"polygon_sizes": np.array([4])}, "polygons"),
+        ({"polygon_sizes": np.array([3])}, "polygons"),
+        ({"hulls": (Hull(np.eye(3), FACES + 1),)}, "does not exist"),
     ],
 )
 def test_a_bad_prop_is_refused(change, cause):
@@ -45,8 +73,8 @@ def test_another_version_is_named():
         Prop.from_bytes(data[:6] + b"\x09" + data[7:])
 
 
-def test_damaged_bytes_are_refused_or_still_safe():
-    data = PROP.to_bytes()
+@pytest.mark.parametrize("data", [QUAD.to_bytes(), VERSION_1], ids=["now", "version 1"])
+def test_damaged_bytes_are_refused_or_still_safe(data):
     for at in range(len(data)):
         with pytest.raises(OrbitmeshError):
             Prop.from_bytes(data[:at])

@@ -13,7 +13,6 @@ from orbitmesh.pipeline import Pipeline
 from orbitmesh.reconstruct.frames import MOST_VIEWS, spread_views
 from orbitmesh.reconstruct.stages import Guides, reconstruct
 from orbitmesh.render.colour import to_srgb
-from orbitmesh.render.mesh import vertex_normals
 from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions
@@ -38,9 +37,8 @@ def error(surface):
 
 
 def colours(surface):
-    return (
-        255 * to_srgb(surface.albedo(surface.vertices, vertex_normals(surface.vertices, surface.faces))).cpu().numpy()
-    )
+    corners = torch.arange(len(surface.vertices), device=surface.faces.device)[:, None].expand(-1, 3)
+    return 255 * to_srgb(surface.material(corners, torch.full_like(surface.vertices, 1 / 3)).albedo).cpu().numpy()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -159,7 +157,8 @@ def test_masked_distillation_paints_the_unseen_underside_and_leaves_the_seen_sid
 
     assert underside(distilled)[0] < underside(plain)[0] / 3 and underside(distilled)[1] < underside(plain)[1]
     upper = plain.vertices[:, 2] > -0.15
-    before, after = colours(plain)[upper], colours(replace(plain, albedo=distilled.albedo))[upper]
+    nearest = torch.cdist(plain.vertices[upper], distilled.vertices).argmin(1)
+    before, after = colours(plain)[upper], colours(distilled)[nearest]
     assert np.abs(before - after).mean() < 1
     seen_error = [error(replace(s, vertices=s.vertices[s.vertices[:, 2] > -0.15])) for s in (plain, distilled)]
     assert seen_error[1] < seen_error[0] + 0.0005

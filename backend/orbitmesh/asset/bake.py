@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..reconstruct.surface import Material
 from ..render.colour import to_srgb
 from ..render.mesh import blend, dot, gather, unit
 from ..render.raster import rasterize
 from .project import Projector
-from .tangents import shading_frames
+from .tangents import tangent_space
 from .textures import encode_png, fill_gutters
 
 _BLOCK_TEXELS = 4  # the texels of one triangle in a square this wide share one nearest-triangle lookup
@@ -24,38 +25,40 @@ def bake(
     uvs: Tensor,
     size: int,
     dense: Projector,
-    albedo: Callable[[Tensor, Tensor], Tensor],
+    material: Callable[[Tensor, Tensor], Material],
     tick: Callable[[float], object],
-) -> tuple[bytes, bytes]:
-    """The sRGB albedo and the tangent-space normal map, as PNG files. `tick` is told the share that is done."""
-    frames = shading_frames(vertices.cpu().numpy(), faces.cpu().numpy(), uvs.cpu().numpy())
-    columns = [torch.from_numpy(column) for column in (frames.positions, frames.normals, frames.tangents)]
-    corners = gather(torch.cat(columns, 1), torch.from_numpy(frames.wedges)).to(vertices.device)
+) -> dict[str, bytes]:
+    """A prop's textures, as PNG files. `tick` is told the share that is done."""
+    wedges = tangent_space(vertices.cpu().numpy(), faces.cpu().numpy(), uvs.cpu().numpy(), None)
+    columns = [torch.from_numpy(column) for column in (wedges.positions, wedges.normals, wedges.tangents)]
+    corners = gather(torch.cat(columns, 1), torch.from_numpy(wedges.of_corner)).to(vertices.device)
     pixels = torch.stack([uvs[..., 0], 1 - uvs[..., 1]], -1) * size - 0.5  # x and row, whole at texel centres
     texels, face = _covered_texels(uvs, pixels, size)
     block = (texels // size // _BLOCK_TEXELS) * size + texels % size // _BLOCK_TEXELS
     group, order = (face * size * size + block).sort(stable=True)
     texels, face = gather(texels, order), gather(face, order)
 
-    values = vertices.new_empty(len(texels), 6)
+    values = vertices.new_empty(len(texels), 9)
     batch = 2**20 if vertices.is_cuda else 2**16  # a CPU is quicker within its cache, and must stay cancellable
     for start in range(0, len(texels), batch):
         tick(start / len(texels))
         span = slice(start, start + batch)
         weights = _barycentric(gather(pixels, face[span]), texels[span] % size, texels[span] // size)
         point, normal, tangent, sign = blend(gather(corners, face[span]), weights).split([3, 3, 3, 1], 1)
-        found, dense_normal = dense.project(point.contiguous(), unit(normal), group[span])
-        values[span, :3] = albedo(found, dense_normal).clamp(0, 1)
-        values[span, 3:] = _in_tangent_space(dense_normal, tangent, sign * torch.linalg.cross(normal, tangent), normal)
+        found, found_weights, dense_normal = dense.project(point.contiguous(), unit(normal), group[span])
+        made_of = material(found, found_weights)
+        values[span, :3] = made_of.albedo.clamp(0, 1)
+        values[span, 6:] = torch.stack([made_of.occlusion, made_of.roughness, made_of.metalness], 1)
+        values[span, 3:6] = _in_tangent_space(dense_normal, tangent, sign * torch.linalg.cross(normal, tangent), normal)
 
     tick(1)
     colour = to_srgb(fill_gutters(values[:, :3], texels, size))
     tick(1)
-    normals = unit(fill_gutters(values[:, 3:], texels, size)) / 2 + 0.5
+    normals = unit(fill_gutters(values[:, 3:6], texels, size)) / 2 + 0.5
     tick(1)
     with ThreadPoolExecutor(2) as pool:
-        albedo_png, normal_png = pool.map(encode_png, (colour, normals))
-    return albedo_png, normal_png
+        files = pool.map(encode_png, (colour, normals, fill_gutters(values[:, 6:], texels, size)))
+    return dict(zip(("albedo", "normal", "orm"), files, strict=True))
 
 
 def _covered_texels(uvs: Tensor, pixels: Tensor, size: int) -> tuple[Tensor, Tensor]:

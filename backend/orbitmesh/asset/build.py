@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from scipy.spatial import cKDTree
 from torch import Tensor
 
 from orbitmesh_protocol.errors import OrbitmeshError
@@ -12,8 +13,8 @@ from orbitmesh_protocol.options import MeshOptions
 from orbitmesh_protocol.prop import Prop
 
 from ..events import Notice, Progress, Report, ignore
-from ..reconstruct.surface import Surface
-from ..render.mesh import is_closed
+from ..reconstruct.surface import Material, Surface
+from ..render.mesh import gather, is_closed
 from .bake import bake
 from .clean import count_handles, drop_buried, drop_floaters, face_outward, separate
 from .decimate import decimate
@@ -50,8 +51,7 @@ def build_props(surface: Surface, options: MeshOptions, report: Report = ignore)
     tick(0, 1)
     projector = Projector(*dense)
 
-    def albedo(points: Tensor, normals: Tensor) -> Tensor:
-        return surface.albedo(points * side + centre, normals)
+    material = _material_of(surface, dense[0], (surface.vertices - centre) / side)
 
     props, budget, source = [], options.triangles, dense
     for level in range(options.lods + 1):
@@ -60,11 +60,11 @@ def build_props(surface: Surface, options: MeshOptions, report: Report = ignore)
         size = max(options.texture_size >> level // 2, min(options.texture_size, _MIN_LOD_TEXTURE_PX))
         tick(level, 5)
         uvs = unwrap(vertices, faces, size)
-        textures = bake(vertices, faces, uvs, size, projector, albedo, partial(tick_baking, level))
+        textures = bake(vertices, faces, uvs, size, projector, material, partial(tick_baking, level))
         points = (vertices * side + centre).cpu().numpy()
         if level == 0:
             place = _placement(points, options)
-        props.append(Prop(place(points), faces.int().cpu().numpy(), uvs.cpu().numpy(), *textures))
+        props.append(Prop(place(points), faces.int().cpu().numpy(), uvs.cpu().numpy(), textures))
         budget = max(len(faces) // 2, 4)
     tick(options.lods, _STEPS)
     return props
@@ -75,9 +75,18 @@ def build_preview(surface: Surface, options: MeshOptions) -> Prop:
     """A rough prop, placed as the final one will be. It need not be closed, and has no normal map."""
     _check(surface)
     vertices, faces = drop_floaters(*cluster(surface.vertices, surface.faces))
-    uvs, texture = paint(vertices, faces, surface.albedo)
+    corners = torch.arange(len(vertices), device=faces.device)[:, None].expand(-1, 3)
+    made_of = _material_of(surface, vertices, surface.vertices)(corners, torch.full_like(vertices, 1 / 3))
+    uvs, texture = paint(faces, made_of.albedo)
     points = vertices.cpu().numpy()
-    return Prop(_placement(points, options)(points), faces.int().cpu().numpy(), uvs.cpu().numpy(), texture)
+    return Prop(_placement(points, options)(points), faces.int().cpu().numpy(), uvs.cpu().numpy(), {"albedo": texture})
+
+
+def _material_of(surface: Surface, vertices: Tensor, originals: Tensor) -> Callable[[Tensor, Tensor], Material]:
+    """The surface's material for a mesh made from it. `originals` are the surface's vertices in that mesh's frame."""
+    nearest = cKDTree(originals.cpu().numpy(), balanced_tree=False).query(vertices.cpu().numpy())[1]
+    original = torch.from_numpy(nearest).to(vertices.device)
+    return lambda corners, weights: surface.material(gather(original, corners), weights)
 
 
 def _check(surface: Surface) -> None:

@@ -1,13 +1,12 @@
 """A rough, quick stand-in for decimation, unwrapping and baking."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from ..render.colour import to_srgb
-from ..render.mesh import gather, vertex_normals
+from ..render.mesh import gather
 from .textures import encode_png
 
 _CELLS = 64  # along the longest side
@@ -34,9 +33,9 @@ def cluster(vertices: Tensor, faces: Tensor, cells: int = _CELLS) -> tuple[Tenso
     return gather(vertices, kept), gather(merged, single)
 
 
-def paint(vertices: Tensor, faces: Tensor, albedo: Callable[[Tensor, Tensor], Tensor]) -> tuple[Tensor, bytes]:
+def paint(faces: Tensor, albedo: Tensor) -> tuple[Tensor, bytes]:
     """UVs and a PNG that give each triangle 2x2 texels, between which filtering blends its corners' colours."""
-    colours = to_srgb(albedo(vertices, vertex_normals(vertices, faces)).clamp(0, 1))
+    colours = to_srgb(albedo.clamp(0, 1))
     a, b, c = gather(colours, faces).unbind(1)
     side = math.isqrt(len(faces) - 1) + 1
     tiles = colours.mean(0).repeat(side * side, 4, 1)
@@ -44,5 +43,5 @@ def paint(vertices: Tensor, faces: Tensor, albedo: Callable[[Tensor, Tensor], Te
     texture = tiles.view(side, side, 2, 2, 3).transpose(1, 2).reshape(2 * side, 2 * side, 3)
     tile = torch.arange(len(faces), device=faces.device)
     origins = 2 * torch.stack([tile % side, tile // side], 1)
-    uvs = (origins[:, None] + vertices.new_tensor([[0.5, 0.5], [1.5, 0.5], [0.5, 1.5]])) / (2 * side)
+    uvs = (origins[:, None] + albedo.new_tensor([[0.5, 0.5], [1.5, 0.5], [0.5, 1.5]])) / (2 * side)
     return uvs, encode_png(texture.flip(0))

@@ -16,6 +16,7 @@ _NORMAL_WEIGHT = 0.75  # in triangle sizes: how far a lookup goes out of its way
 
 class Projector:
     def __init__(self, vertices: Tensor, faces: Tensor) -> None:
+        self._faces = faces
         self._corners = gather(vertices, faces)
         self._normals = gather(vertex_normals(vertices, faces), faces)
         self._neighbours = neighbours(faces).flatten()
@@ -23,8 +24,8 @@ class Projector:
         keys = self._key(self._corners.mean(1), unit(self._normals.sum(1)))
         self._tree = cKDTree(keys.cpu().numpy(), balanced_tree=False, compact_nodes=False)
 
-    def project(self, points: Tensor, normals: Tensor, group: Tensor) -> tuple[Tensor, Tensor]:
-        """Points on the dense surface and its smooth normals there. Runs of equal `group` lie close together."""
+    def project(self, points: Tensor, normals: Tensor, group: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The dense triangles' corners, barycentrics and normals. Runs of equal `group` lie close together."""
         _, member, sizes = group.unique_consecutive(return_inverse=True, return_counts=True)
         middle = sizes.cumsum(0) - (sizes + 1) // 2
         start = gather(self._nearest(gather(points, middle), gather(normals, middle)), member)
@@ -38,7 +39,7 @@ class Projector:
             nearest = self._nearest(points[lost], normals[lost])
             face[lost] = nearest
             weights[lost] = _on_triangle(_areas(self._corners[nearest], points[lost], self._normals[nearest].sum(1)))
-        return blend(gather(self._corners, face), weights), unit(blend(gather(self._normals, face), weights))
+        return gather(self._faces, face), weights, unit(blend(gather(self._normals, face), weights))
 
     def _key(self, points: Tensor, normals: Tensor) -> Tensor:
         return points + _NORMAL_WEIGHT * self._spacing * normals

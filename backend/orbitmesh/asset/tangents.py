@@ -1,6 +1,6 @@
-"""The normals and MikkTSpace tangents that Blender gives a welded, smooth-shaded mesh.
+"""The MikkTSpace tangents that Blender gives a mesh.
 
-The normal map is baked in these frames and the exported files carry them, so every program reads the map alike.
+The normal map is baked in this tangent space and the exported files carry it, so every program reads the map alike.
 """
 
 from dataclasses import dataclass
@@ -9,39 +9,48 @@ import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
-class Frames:
-    """One row for each wedge: the corners that share a vertex, a UV and a handedness."""
+class Wedges:
+    """One row for each wedge: the corners that share a vertex, a UV, a normal and a handedness."""
 
-    wedges: np.ndarray  # int [f, 3], the wedge of each corner
+    of_corner: np.ndarray  # int [f, 3], the wedge of each corner
     positions: np.ndarray  # float32 [w, 3]
     uvs: np.ndarray  # float32 [w, 2]
     normals: np.ndarray  # float32 [w, 3]
     tangents: np.ndarray  # float32 [w, 4]: along u, then the sign that turns normal x tangent into the bitangent
 
 
-def shading_frames(vertices: np.ndarray, faces: np.ndarray, uvs: np.ndarray) -> Frames:
+def tangent_space(vertices: np.ndarray, faces: np.ndarray, uvs: np.ndarray, normals: np.ndarray | None) -> Wedges:
+    """The arguments are a prop's fields."""
     corners = vertices[faces].astype(np.float64)
     ahead, behind = np.roll(corners, -1, 1) - corners, np.roll(corners, 1, 1) - corners
-    face_normals = _unit(np.cross(ahead[:, :1], behind[:, :1]))
-    normals = _weighted_sum(face_normals, _angle(ahead, behind), faces, len(vertices))
-    normals[~normals.any(1)] = 0, 0, 1
+    if normals is None:
+        face_normals = _unit(np.cross(ahead[:, :1], behind[:, :1]))
+        normals = _weighted_sum(face_normals, _angle(ahead, behind), faces, len(vertices))[faces]
+    up = _unit(normals.astype(np.float64))
+    up[~up.any(-1)] = 0, 0, 1
 
     (du1, dv1), (du2, dv2) = (uvs[:, 1:].astype(np.float64) - uvs[:, :1]).transpose(1, 2, 0)
     sign = np.where(du1 * dv2 < du2 * dv1, -1, 1)
     along_u = (sign * dv2)[:, None] * ahead[:, 0] - (sign * dv1)[:, None] * behind[:, 0]
-    _, uv_number = np.unique(np.ascontiguousarray(uvs, np.float32).view(np.int64).ravel(), return_inverse=True)
-    keys = (uv_number.reshape(-1, 3) * len(vertices) + faces) * 2 + (sign[:, None] > 0)
-    _, first, wedges = np.unique(keys.ravel(), return_index=True, return_inverse=True)
-    wedges, vertex = wedges.reshape(-1, 3), faces.ravel()[first]
+    sided_vertex = (2 * faces + (sign[:, None] > 0))[..., None]
+    first, wedges = distinct_rows(np.concatenate([sided_vertex, uvs, up], -1, dtype=np.float32).reshape(-1, 6))
+    wedges = wedges.reshape(-1, 3)
 
-    up = normals[faces]
     angles = _angle(_flatten(ahead, up), _flatten(behind, up))
     tangents = _weighted_sum(_unit(_flatten(along_u[:, None], up)), angles, wedges, len(first))
-    normals, undefined = normals[vertex], ~tangents.any(1)
-    tangents[undefined] = _unit(np.cross(normals[undefined], np.eye(3)[np.abs(normals[undefined]).argmin(1)]))
+    up, undefined = up.reshape(-1, 3)[first], ~tangents.any(1)
+    tangents[undefined] = _unit(np.cross(up[undefined], np.eye(3)[np.abs(up[undefined]).argmin(1)]))
     tangents = np.column_stack([tangents, sign[first // 3]])
-    columns = vertices[vertex], uvs.reshape(-1, 2)[first], normals, tangents
-    return Frames(wedges, *(column.astype(np.float32) for column in columns))
+    columns = vertices[faces.ravel()[first]], uvs.reshape(-1, 2)[first], up, tangents
+    return Wedges(wedges, *(column.astype(np.float32) for column in columns))
+
+
+def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct row first occurs, and which of those each row is."""
+    table = np.ascontiguousarray(table + 0)  # -0.0 becomes 0.0
+    _, first, number = np.unique(table.view(f"V{table[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+    order = first.argsort()
+    return first[order], order.argsort()[number]
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:

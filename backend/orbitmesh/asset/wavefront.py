@@ -1,46 +1,59 @@
-"""A prop as an OBJ file with its material and textures."""
+"""Props and collision hulls as an OBJ file, and their material as an MTL file."""
 
+import io
 import re
 import zlib
+from collections.abc import Mapping
 
 import numpy as np
+from PIL import Image, ImageStat
 
-from orbitmesh_protocol.prop import Prop
+from orbitmesh_protocol.prop import Hull, Prop
 
-from .gltf import ROUGHNESS, image_format, y_up
-from .tangents import shading_frames
+from .gltf import ROUGHNESS, y_up
+from .tangents import tangent_space
 
 
-def encode_obj(prop: Prop, name: str) -> tuple[bytes, dict[str, bytes]]:
-    """The OBJ file, +Y up as importers expect, and the files that belong beside it by name."""
-    stem = _single_word(name)
-    albedo_name = f"{stem}_albedo.{image_format(prop.albedo)}"
-    beside = {albedo_name: prop.albedo}
+def encode_obj(meshes: Mapping[str, Prop | Hull], material: str | None) -> bytes:
+    """One object for each mesh, by name, +Y up as importers expect."""
+    sections = [] if material is None else [f"mtllib {single_word(material)}.mtl\n"]
+    next_vertex = next_wedge = 1
+    for name, mesh in meshes.items():
+        # Blender names objects by `o`, and Unity by `g`.
+        sections += [f"o {single_word(name)}\ng {single_word(name)}\n"]
+        sections += [_lines("v %.9g %.9g %.9g\n", y_up(mesh.vertices))]
+        if isinstance(mesh, Hull):
+            sections += [_lines("f %d %d %d\n", mesh.faces + next_vertex)]
+        else:
+            wedges = tangent_space(mesh.vertices, mesh.faces, mesh.uvs, mesh.normals)
+            sizes, corners = mesh.polygons()
+            wedge = wedges.of_corner.ravel()[corners] + next_wedge
+            numbers = np.stack([mesh.faces.ravel()[corners] + next_vertex, wedge, wedge], 1)
+            pattern = "".join("f" + " %d/%d/%d" * size + "\n" for size in sizes.tolist())
+            sections += [
+                _lines("vt %.7f %.7f\n", wedges.uvs),
+                _lines("vn %.5f %.5f %.5f\n", y_up(wedges.normals)),
+                f"usemtl {single_word(material or name)}\ns 1\n",
+                pattern % tuple(numbers.ravel().tolist()),
+            ]
+            next_wedge += len(wedges.uvs)
+        next_vertex += len(mesh.vertices)
+    return "".join(sections).encode()
+
+
+def encode_mtl(name: str, files: Mapping[str, str], orm: bytes | None) -> bytes:
+    """`files` names the textures by role. MTL has no slot for a packed map, so it gets that map's mean roughness."""
+    roughness = ROUGHNESS if orm is None else ImageStat.Stat(Image.open(io.BytesIO(orm)).convert("RGB")).mean[1] / 255
     # Blender reads the exponent as roughness = 1 - sqrt(Ns / 1000).
-    material = f"newmtl {stem}\nKd 1 1 1\nKs 0.5 0.5 0.5\nNs {1000 * (1 - ROUGHNESS) ** 2:g}\nillum 2\n"
-    material += f"map_Kd {albedo_name}\n"
-    if prop.normal_map:
-        beside[f"{stem}_normal.png"] = prop.normal_map
+    text = f"newmtl {name}\nKd 1 1 1\nKs 0.5 0.5 0.5\nNs {1000 * (1 - roughness) ** 2:g}\nillum 2\n"
+    text += f"map_Kd {files['albedo']}\n"
+    if "normal" in files:
         # Not map_Bump: Blender would load that as sRGB, which tilts every normal by almost 40 degrees.
-        material += f"norm {stem}_normal.png\n"
-    beside[f"{stem}.mtl"] = material.encode()
-
-    frames = shading_frames(prop.vertices, prop.faces, prop.uvs)
-    normals = np.zeros_like(prop.vertices)
-    normals[prop.faces] = frames.normals[frames.wedges]
-    corners = np.stack([prop.faces, frames.wedges, prop.faces], -1).reshape(-1, 9) + 1
-    sections = [
-        f"mtllib {stem}.mtl\no {stem}\n",
-        _lines("v %.9g %.9g %.9g\n", y_up(prop.vertices)),
-        _lines("vt %.7f %.7f\n", frames.uvs),
-        _lines("vn %.5f %.5f %.5f\n", y_up(normals)),
-        f"usemtl {stem}\ns 1\n",
-        _lines("f %d/%d/%d %d/%d/%d %d/%d/%d\n", corners),
-    ]
-    return "".join(sections).encode(), beside
+        text += f"norm {files['normal']}\n"
+    return text.encode()
 
 
-def _single_word(name: str) -> str:
+def single_word(name: str) -> str:
     """OBJ has no quoting. A changed name gets a checksum, so that "a b" cannot overwrite the textures of "a_b"."""
     word = re.sub(r"[^\w.-]|^-", "_", name)
     return word if word == name else f"{word}_{zlib.crc32(name.encode(errors='replace')):08x}"

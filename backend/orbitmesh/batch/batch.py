@@ -6,7 +6,8 @@ from pathlib import Path
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.prop import Prop
 
-from ..asset.export import SUFFIXES, lod_path, write_props
+from ..asset.export import write_props
+from ..asset.formats import SUFFIXES, lod_path
 from ..events import Notice, Progress, Report
 from ..inputs.picture import check_picture, read_file
 from ..runtime.failures import describe

@@ -9,7 +9,8 @@ from orbitmesh_protocol.options import MeshOptions, ViewOptions, default_steps
 from orbitmesh_protocol.orbit import Orbit
 from orbitmesh_protocol.prop import Prop
 
-from ..asset.export import check_output, lod_path, write_props
+from ..asset.export import check_output, write_props
+from ..asset.formats import lod_path
 from ..batch.recipe import Recipe
 from ..batch.rescue import rescue_views
 from ..events import Notice, Report

@@ -12,6 +12,7 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from ..events import Progress, Report
 from ..render.cameras import resize
 from ..render.fragments import Raster
+from ..render.mesh import blend, gather, unit, vertex_normals
 from ..render.viewset import ViewSet
 from .carve import CarveSettings, carve
 from .coarse import CoarseSettings, fit_nerf
@@ -24,11 +25,12 @@ from .losses import Targets
 from .normal_prior import PredictNormals, predicted_normals
 from .perceptual import Perceptual
 from .projection import Albedo, Projection
-from .surface import Surface
+from .surface import Material, Surface
 from .volume import NO_OBJECT, Volume
 
 _STEPS_A_PART = 20  # NeRF steps that take about as long as one part of carving
 _QUICK_PX, _FINAL_PX = 96, 384  # depth maps for the first light and the previews, and for the texture
+_ROUGHNESS = 0.8
 _LEAST_OVERLAP = 0.5  # of the hull with the silhouettes; real orbits give 0.9 or more
 
 
@@ -89,10 +91,14 @@ def reconstruct(
         return Albedo(Projection(frames, *mesh, size), preset.light, torch.Generator().manual_seed(seed))
 
     def surface(mesh: tuple[Tensor, Tensor], albedo: Callable[[], Albedo]) -> Surface:
-        paint = cache(albedo)
-        return Surface(
-            centre + scale * mesh[0], mesh[1], lambda points, normals: paint()((points - centre) / scale, normals)
-        )
+        paint, normals = cache(albedo), cache(lambda: vertex_normals(*mesh))
+
+        def material(corners: Tensor, weights: Tensor) -> Material:
+            points, facing = (blend(gather(values, corners), weights) for values in (mesh[0], normals()))
+            ones = torch.ones_like(points[:, 0])
+            return Material(paint()(points, unit(facing)), _ROUGHNESS * ones, 0 * ones, ones)
+
+        return Surface(centre + scale * mesh[0], mesh[1], material)
 
     def show(frames: Frames, mesh: tuple[Tensor, Tensor]) -> None:
         preview(surface(mesh, lambda: painted(frames, mesh, _QUICK_PX)))
