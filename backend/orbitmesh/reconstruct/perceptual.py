@@ -1,17 +1,17 @@
 """LPIPS (Zhang et al., 2018) on VGG16."""
 
-from importlib.metadata import distribution
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from safetensors import safe_open
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 VGG_REPO, VGG_FILE = "timm/vgg16.tv_in1k", "model.safetensors"
 BLOCKS = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))  # convolutions, by their index in the file
-# torchmetrics ships LPIPS's channel weights; its own LPIPS class would need torchvision and a second download.
-_CHANNEL_WEIGHTS = "torchmetrics/functional/image/lpips_models/vgg.pth"
+# The authors' weights for each block's channels, version 0.1, under the licence beside them.
+_CHANNEL_WEIGHTS = Path(__file__).with_name("lpips") / "vgg.safetensors"
 
 
 class Perceptual(nn.Module):
@@ -22,8 +22,7 @@ class Perceptual(nn.Module):
                 nn.ParameterDict({str(i): file.get_tensor(f"features.{i}.{kind}") for block in BLOCKS for i in block})
                 for kind in ("weight", "bias")
             )
-        # The file predates torch's safe format. It is part of an installed package, and trusted as its code is.
-        heads = torch.load(str(distribution("torchmetrics").locate_file(_CHANNEL_WEIGHTS)), "cpu", weights_only=False)
+        heads = load_file(_CHANNEL_WEIGHTS)
         self.heads = nn.ParameterList(heads[f"lin{i}.model.1.weight"] for i in range(len(BLOCKS)))
         self.mean = nn.Parameter(torch.tensor([0.485, 0.456, 0.406])[:, None, None])
         self.deviation = nn.Parameter(torch.tensor([0.229, 0.224, 0.225])[:, None, None])
