@@ -7,6 +7,8 @@ from orbitmesh_protocol import __version__
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions, ViewOptions
 
+from .runtime.threads import wait_passively
+
 if TYPE_CHECKING:
     from orbitmesh_protocol.orbit import Orbit
 
@@ -17,6 +19,8 @@ __all__ = ["SV3D", "MeshOptions", "Orbit", "OrbitmeshError", "Pipeline", "ViewOp
 
 # Imported at first use, so that the command line and the server start without torch.
 _HOMES = {"SV3D": "orbitmesh.sv3d.model", "Pipeline": "orbitmesh.pipeline", "Orbit": "orbitmesh_protocol.orbit"}
+
+wait_passively()
 
 
 def __getattr__(name: str) -> Any:
