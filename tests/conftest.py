@@ -15,6 +15,33 @@ def journal(tmp_path_factory):
     return Journal(tmp_path_factory.mktemp("journal") / "calls")
 
 
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """Points huggingface_hub at a mock, with an empty cache and no login."""
+    from huggingface_hub import constants
+
+    from mock_hub import MockHub
+
+    server = MockHub()
+    settings = {
+        "ENDPOINT": server.url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "cache"),
+        "HF_TOKEN_PATH": str(tmp_path / "token"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_TELEMETRY": True,
+        "HF_HUB_ETAG_TIMEOUT": 10**9,
+        "DOWNLOAD_CHUNK_SIZE": 2**16,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(constants, name, value)
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    yield server
+    server.stop()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

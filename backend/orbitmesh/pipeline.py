@@ -1,10 +1,11 @@
 """Picture to views, and views to props, on one device with the models kept loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -16,8 +17,10 @@ from orbitmesh_protocol.orbit import Orbit
 from orbitmesh_protocol.prop import Prop
 
 from .asset.build import build_preview, build_props
-from .events import Cutout, Notice, Preview, Progress, Report, ignore
-from .inputs.framing import frame_picture
+from .events import Cutout, Event, Notice, Preview, Progress, Report, ignore
+from .inputs.birefnet.model import Matting
+from .inputs.framing import frame_with_detail
+from .inputs.normals import MarigoldNormals
 from .inputs.picture import decode_picture, on_white
 from .inputs.views import views_from_frames
 from .presets import PRESETS
@@ -28,11 +31,18 @@ from .reconstruct.stages import Guides, Preset, reconstruct
 from .reconstruct.surface import Surface
 from .render.viewset import ViewSet
 from .runtime import weights
-from .runtime.devices import pick_device
+from .runtime.devices import choose_device, has_card
+from .runtime.recovery import load_optional, retry_in_less_memory
+from .runtime.threads import calm_loaded_threads
+from .sv3d.convergence import SamplerError, compare_samplers
+
+T = TypeVar("T")
+
+_NORMAL_PRIOR, _DISTILLATION = "the normal prior", "score distillation"
 
 
 class ViewModel(Protocol):
-    """What the pipeline needs of SV3D."""
+    """What the pipeline needs of SV3D. It also calls `use_less_memory`, if there is one."""
 
     @property
     def variant(self) -> str: ...
@@ -45,7 +55,10 @@ class ViewModel(Protocol):
 
 
 class Pipeline:
-    """Loads each model when it is first needed. A `checkpoint` or a `view_model` serves every job."""
+    """Loads each model when it is first needed. A `checkpoint` or a `view_model` serves every job.
+
+    `device_advice` is empty unless the CPU was taken for want of a working GPU. It then gives the cause and its remedy.
+    """
 
     def __init__(
         self,
@@ -54,19 +67,25 @@ class Pipeline:
         view_model: ViewModel | None = None,
         presets: Mapping[str, Preset] = PRESETS,
     ) -> None:
-        self.device = pick_device(device)
+        self.device, self.device_advice = choose_device(device)
+        self._has_card = self.device.type == "cuda" or (bool(self.device_advice) and has_card())
+        if self.device.type == "cpu":
+            calm_loaded_threads()
         self._checkpoint, self._view_model, self._presets = checkpoint, view_model, presets
         self._own_model = checkpoint is not None or view_model is not None
+        self._given_model = view_model is not None
         self._long_lived = False
+        self._matting = Matting(self.device)
         self._perceptual: Perceptual | None = None
-        self._normals: PredictNormals | None = None
+        self._normals: MarigoldNormals | None = None
+        self._given_up: set[str] = set()  # optional models that failed to load for the present job
 
     def warm(self) -> None:
         """For a long-lived worker: loads what is already on disk, and compiles SV3D from now on."""
         self._long_lived = True
         if weights.cached(VGG_REPO, VGG_FILE):
             self._load_perceptual(ignore)
-        if self._at_hand():
+        if self._at_hand() and self._may_draw():
             self._load_view_model(ViewOptions.model, ignore)
 
     def prepare(
@@ -74,35 +93,45 @@ class Pipeline:
     ) -> None:
         """Fetches and loads the weights that a job needs, so that a missing one is reported before the long work."""
         if view_options:
+            self._check_may_draw()
+        if self.device_advice and not self._given_model and (view_options or self._has_card):
+            slow = ", where drawing the views takes hours" if view_options else ""
+            report(Notice(f"Going on with the CPU{slow}. {self.device_advice}"))
+        if view_options:
             self._load_view_model(view_options.model, report)
+        self._given_up.clear()
         if mesh_options:
             self._load_perceptual(report)
             preset = self._presets[mesh_options.quality]
-            if preset.fine.distill_steps and not view_options and self._at_hand():
-                self._load_view_model(ViewOptions.model, report)
+            if preset.predict_normals:
+                self._optional(_NORMAL_PRIOR, self._load_normals, report)
+            if preset.fine.distill_steps and not view_options:
+                self._optional(_DISTILLATION, self._load_posed_model, report)
 
     def views(self, picture: bytes, orbit: Orbit, options: ViewOptions, report: Report = ignore) -> ViewSet:
         """Draws 21 views of a picture file's object. SV3D-u ignores `orbit` and circles at the picture's elevation."""
+        self._check_may_draw()
         report(Progress("cutout", 0, 1))
-        cutout = frame_picture(decode_picture(picture), options.size, report)
+        cutout, detailed = frame_with_detail(decode_picture(picture), options.size, report, segment=self._matting)
         report(Cutout(cutout))
         report(Progress("cutout", 1, 1))
         model = self._load_view_model(options.model, report)
         if model.variant != options.model:
             consequence = " It follows no camera path." if model.variant == "sv3d_u" else ""
             report(Notice(f"Using {model.variant}, the checkpoint's model, not {options.model}.{consequence}"))
-        with self._on_device():
-            frames = model.sample(
-                on_white(cutout),
-                orbit,
-                steps=options.step_count,
-                sampler=options.sampler,
-                seed=options.seed,
-                report=report,
-            )
+        settings = {"steps": options.step_count, "sampler": options.sampler, "seed": options.seed, "report": report}
+        frames = self._compute(partial(model.sample, on_white(cutout), orbit, **settings), report)
         views = views_from_frames(frames, orbit if model.variant == "sv3d_p" else None, report)
         views.rgba[-1] = cutout  # its alpha is known, not estimated
-        return views
+        return views if detailed is None else replace(views, pictures={len(views.rgba) - 1: detailed})
+
+    def compare_samplers(
+        self, views: ViewSet, orbit: Orbit, options: ViewOptions, report: Report = ignore
+    ) -> tuple[SamplerError, SamplerError]:
+        """How far DPM++ 2M and Euler land from the converged views of the input view's picture."""
+        self._check_may_draw()
+        sample, picture = self._load_view_model(options.model, report).sample, on_white(views.rgba[-1])
+        return self._compute(lambda: compare_samplers(sample, picture, orbit, options.seed, report), report)
 
     def props(self, views: ViewSet, options: MeshOptions, report: Report = ignore) -> list[Prop]:
         """Builds the prop that the views show, followed by its levels of detail."""
@@ -110,16 +139,37 @@ class Pipeline:
         def preview(surface: Surface) -> None:
             report(Preview(partial(build_preview, surface, options)))
 
-        preset = self._presets[options.quality]
+        def build() -> list[Prop]:
+            surface = reconstruct(views, preset, guides, self.device, options.seed, progress, preview)
+            return build_props(surface, options, report)
+
+        preset, progress = self._presets[options.quality], _Repeatable(report)
         guides = Guides(
             self._load_perceptual(report),
-            self._load_normals(report) if preset.predict_normals else None,
+            self._normal_prior(report, progress.repeat) if preset.predict_normals else None,
             self._distiller(views, report) if preset.fine.distill_steps else None,
         )
-        with self._on_device():
-            return build_props(
-                reconstruct(views, preset, guides, self.device, options.seed, report, preview), options, report
+        self._given_up.clear()
+        return self._compute(build, report)
+
+    def _may_draw(self) -> bool:
+        """The CPU takes hours, so it must be asked for. Bringing weights to a machine with no card counts as asking."""
+        return not self.device_advice or self._given_model or (self._own_model and not self._has_card)
+
+    def _check_may_draw(self) -> None:
+        if not self._may_draw():
+            raise OrbitmeshError(
+                f"Drawing views needs a working GPU. {self.device_advice} Or use another machine's GPU through a "
+                "remote backend, or pass --device cpu and allow hours."
             )
+
+    def _compute(self, work: Callable[[], T], report: Report) -> T:
+        with self._on_device():
+            return retry_in_less_memory(work, self._make_room, report)
+
+    def _make_room(self) -> bool:
+        use_less_memory = getattr(self._view_model, "use_less_memory", None)
+        return use_less_memory is not None and use_less_memory()
 
     def _on_device(self) -> AbstractContextManager[object]:
         """The optional CUDA libraries work on the current device, whatever their inputs'."""
@@ -132,14 +182,22 @@ class Pipeline:
         if self._view_model is None or not (self._own_model or self._view_model.variant == name):
             # diffusers and transformers take seconds to import, and a mesh from views needs neither.
             from .sv3d.checkpoint import locate
+            from .sv3d.memory import Plan
             from .sv3d.model import SV3D
 
             path = locate(name, self._checkpoint, report)
             report(Progress("load", 0, 1))
             self._view_model = None  # frees the other variant first
-            model = SV3D.load(path, self.device)
+            plan = Plan.choose(self.device)
+
+            def shrink_plan() -> bool:
+                nonlocal plan
+                roomy, plan = not plan.low_memory, replace(plan, low_memory=True)
+                return roomy
+
+            model = retry_in_less_memory(lambda: SV3D.load(path, plan=plan), shrink_plan, report)
             if self._long_lived:
-                model.compile(report=report)
+                retry_in_less_memory(lambda: model.compile(report=report), model.use_less_memory, report)
             self._view_model = model
             report(Progress("load", 1, 1))
         return self._view_model
@@ -149,20 +207,62 @@ class Pipeline:
             self._perceptual = Perceptual(weights.fetch(VGG_REPO, VGG_FILE, report)).to(self.device)
         return self._perceptual
 
-    def _load_normals(self, report: Report) -> PredictNormals | None:
+    def _load_normals(self, report: Report) -> MarigoldNormals:
         if self._normals is None:
-            from .inputs.normals import MarigoldNormals
-
-            try:
-                self._normals = MarigoldNormals.load(self.device, report)
-            except OrbitmeshError as error:
-                report(Notice(f"Going on without the normal prior. {error}"))
+            self._normals = MarigoldNormals.load(self.device, report)
         return self._normals
 
-    def _distiller(self, views: ViewSet, report: Report) -> Distill | None:
+    def _load_posed_model(self, report: Report) -> ViewModel:
+        if not self._may_draw():
+            raise OrbitmeshError("It needs SV3D-p's weights and a working GPU.")
         model = self._load_view_model(ViewOptions.model, report) if self._at_hand() else None
         if model is None or model.variant != "sv3d_p":
-            report(Notice("Going on without score distillation, which needs SV3D-p's weights."))
+            raise OrbitmeshError("It needs SV3D-p's weights.")
+        return model
+
+    def _optional(self, purpose: str, load: Callable[[Report], T], report: Report) -> T | None:
+        """A model that the mesh can do without is tried, and its failure told, once a job."""
+        loaded = None if purpose in self._given_up else load_optional(purpose, load, report)
+        if loaded is None:
+            self._given_up.add(purpose)
+        return loaded
+
+    def _normal_prior(self, report: Report, view_done: Callable[[], None]) -> PredictNormals | None:
+        predict = self._optional(_NORMAL_PRIOR, self._load_normals, report)
+        if predict is None:
             return None
+        return lambda frames: self._compute(lambda: predict(frames, view_done), report)
+
+    def _distiller(self, views: ViewSet, report: Report) -> Distill | None:
         size = distillation_size(views.rgba.shape[1])
-        return model.distiller(np.array(Image.fromarray(on_white(views.rgba[-1])).resize((size, size))))
+        picture = np.array(Image.fromarray(on_white(views.rgba[-1])).resize((size, size)))
+
+        def load(report: Report) -> Distill:
+            model = self._load_posed_model(report)
+            # A distiller belongs to the memory plan that it was made on.
+            distiller = cache(lambda plan: model.distiller(picture))
+
+            def current() -> Distill:
+                return distiller(getattr(model, "plan", None))
+
+            self._compute(current, report)
+            return lambda *step: self._compute(lambda: current()(*step), report)
+
+        return self._optional(_DISTILLATION, load, report)
+
+
+class _Repeatable:
+    """Passes events on, and can repeat the last progress: a long step then shows life, and can be cancelled."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._last: Progress | None = None
+
+    def __call__(self, event: Event) -> bool | None:
+        if isinstance(event, Progress):
+            self._last = event
+        return self._report(event)
+
+    def repeat(self) -> None:
+        if self._last:
+            self._report(self._last)

@@ -91,7 +91,7 @@ def test_weights_that_cannot_be_fetched_get_one_line_with_the_page(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path / "hub")}
-        with started(None, "generate", "prop.png", "-o", "prop.glb", **hub) as process:
+        with started(None, "generate", "prop.png", "-o", "prop.glb", "--device", "cpu", **hub) as process:
             errors = process.communicate()[1]
     assert process.returncode == 1
     assert errors.count("\n") == 1 and weights.SV3D_PAGE in errors and "hf auth login" in errors
@@ -109,6 +109,7 @@ def test_the_full_check_passes_with_true_views_and_its_mesh_check_can_fail(capsy
     assert run(lambda device: pipeline, *FULL, "-o", "kept") == 0
     printed = capsys.readouterr().out
     assert "Views       agree with the orbit" in printed and "Mesh        agrees with the picture" in printed
+    assert "Sampler     dpmpp lands at least as close" in printed
     assert len(trimesh.load("kept/prop.glb", force="mesh").faces) > 500 and Path("kept/views/20.png").exists()
 
     prop, views = made["props"][0], made["views"]

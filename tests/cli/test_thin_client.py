@@ -12,7 +12,7 @@ from backend_process import Backend
 from colour_pipeline import Journal, mesh_colours, write_picture
 from running_cli import run, started
 
-HEAVY = {"torch", "diffusers", "transformers", "huggingface_hub", "scipy", "skimage", "rembg", "ray", "av"}
+HEAVY = {"torch", "diffusers", "transformers", "huggingface_hub", "scipy", "skimage", "ray", "av"}
 
 
 @pytest.fixture(scope="module")

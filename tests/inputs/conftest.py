@@ -1,14 +1,13 @@
-import pooch
 import pytest
+
+from orbitmesh_protocol.errors import OrbitmeshError
 
 
 @pytest.fixture(autouse=True)
-def no_model_download(monkeypatch, tmp_path):
-    """rembg sees an empty cache and no network, wherever the tests run."""
+def no_matting_model(monkeypatch):
+    """BiRefNet is out of reach, wherever the tests run."""
 
-    def offline(*args, **kwargs):
-        raise ConnectionError
+    def offline(*_):
+        raise OrbitmeshError("Could not download it.")
 
-    monkeypatch.setenv("U2NET_HOME", str(tmp_path / "rembg"))
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # on its first import rembg compiles a matting library we never call
-    monkeypatch.setattr(pooch, "retrieve", offline)
+    monkeypatch.setattr("orbitmesh.inputs.birefnet.model.fetch", offline)

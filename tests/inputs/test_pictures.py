@@ -1,6 +1,4 @@
-import shutil
 import struct
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,7 +7,7 @@ from PIL import Image
 
 import known_prop
 from orbitmesh.events import Notice
-from orbitmesh.inputs.framing import frame_picture
+from orbitmesh.inputs.framing import MAX_DETAIL_PX, frame_picture, frame_with_detail
 from orbitmesh.inputs.picture import decode_picture, on_white
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import DISTANCE, FOV_DEG, Orbit
@@ -110,6 +108,23 @@ def test_a_small_object_in_a_large_picture_keeps_its_detail():
     assert overlap(framed, frame_picture(CLEAN, 256)) > 0.99
 
 
+@pytest.mark.parametrize("opaque", [False, True])
+def test_a_large_picture_is_also_kept_in_its_own_pixels_and_the_same_frame(opaque):
+    picture = np.zeros((1500, 1300, 4), np.uint8)
+    cv2.ellipse(picture, (700, 720), (400, 650), 20, 0, 360, (200, 40, 40, 255), -1)
+    picture[600:800, 600:800:2, :3] = 0  # lines that any scaling would blur
+    view, detailed = frame_with_detail(decode_picture(save(over(picture), "BMP")) if opaque else picture, 128)
+    assert cv2.boundingRect(detailed[..., 3] // 128)[2:] == pytest.approx(cv2.boundingRect(picture[..., 3])[2:], abs=3)
+    assert np.count_nonzero((detailed == (0, 0, 0, 255)).all(-1)) == 200 * 100
+    reduced = np.array(Image.fromarray(detailed).resize((128, 128), Image.Resampling.LANCZOS))
+    assert np.abs(on_white(reduced).astype(int) - on_white(view)).max() <= 1
+
+
+def test_a_picture_is_kept_no_larger_than_it_came_nor_past_the_limit():
+    assert frame_with_detail(CLEAN, 576)[1] is None
+    assert frame_with_detail(CLEAN.repeat(8, 0).repeat(8, 1), 64)[1].shape == (MAX_DETAIL_PX, MAX_DETAIL_PX, 4)
+
+
 def busy():
     picture = np.random.default_rng(0).integers(0, 100, (120, 200, 3), np.uint8)
     picture[30:90, 120:150] = 250, 200, 0
@@ -123,17 +138,14 @@ def shadowed():
     return decode_picture(save(picture))
 
 
-@pytest.fixture
-def tiny_birefnet(tmp_path):
-    """BiRefNet's input and output, [1, 3, 1024, 1024] to [1, 1, 1024, 1024], around one Conv: 10 (red - blue) - 25."""
-    (tmp_path / "rembg").mkdir()
-    shutil.copy(Path(__file__).parent / "data" / "finds_yellow.onnx", tmp_path / "rembg" / "birefnet-general.onnx")
+def finds_yellow(rgb, report):
+    return 255 * (rgb[..., 0] > rgb[..., 2] + 150.0).astype(np.uint8)
 
 
 @pytest.mark.parametrize("picture", [busy, shadowed])
-def test_birefnet_cuts_out_what_colour_cannot(picture, tiny_birefnet):
+def test_birefnet_cuts_out_what_colour_cannot(picture):
     events = []
-    framed = frame_picture(picture(), 128, events.append)
+    framed = frame_with_detail(picture(), 128, events.append, segment=finds_yellow)[0]
     _, _, width, height = cv2.boundingRect(framed[..., 3] // 128)
     assert height / width == pytest.approx(2, abs=0.1)
     assert np.abs(framed[framed[..., 3] > 127][:, :3] - np.array([250, 200, 0])).mean() < 3
@@ -141,7 +153,7 @@ def test_birefnet_cuts_out_what_colour_cannot(picture, tiny_birefnet):
 
 
 def test_without_birefnet_a_busy_picture_is_refused_and_a_shadow_is_announced():
-    with pytest.raises(OrbitmeshError, match=r"birefnet-general.*remove the background yourself"):
+    with pytest.raises(OrbitmeshError, match=r"BiRefNet.*remove the background yourself"):
         frame_picture(busy(), 128)
     events = []
     assert frame_picture(shadowed(), 128, events.append)[64, 64, 3] == 255

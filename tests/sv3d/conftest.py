@@ -3,8 +3,6 @@ import functools
 import numpy as np
 import pytest
 import torch
-from huggingface_hub import constants
-from mock_hub import MockHub
 
 from orbitmesh.sv3d.memory import Plan
 from orbitmesh.sv3d.model import SV3D
@@ -25,26 +23,3 @@ def tiny():
 @pytest.fixture
 def golden():
     return lambda name="sv3d_p": dict(np.load(DATA / f"golden_{name.removeprefix('sv3d_')}.npz"))
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    """Points huggingface_hub at a mock, with an empty cache and no login."""
-    server = MockHub()
-    settings = {
-        "ENDPOINT": server.url,
-        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(tmp_path / "cache"),
-        "HF_TOKEN_PATH": str(tmp_path / "token"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_TELEMETRY": True,
-        "HF_HUB_ETAG_TIMEOUT": 10**9,
-        "DOWNLOAD_CHUNK_SIZE": 2**16,
-    }
-    for name, value in settings.items():
-        monkeypatch.setattr(constants, name, value)
-    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    yield server
-    server.stop()

@@ -63,8 +63,10 @@ def published(hub, repository):
 def test_it_downloads_and_predicts_repeatable_unit_normals(device):
     events = []
     predict = MarigoldNormals.load(torch.device(device), events.append)
-    normals = predict(FRAMES)
-    assert {event.stage for event in events} == {"download"}
+    done = []
+    normals = predict(FRAMES, lambda: done.append(True))
+    assert len(done) == len(FRAMES)
+    assert {event.stage for event in events} == {"download", "load"}
     assert normals.shape == FRAMES.shape and normals.dtype == np.float32
     np.testing.assert_allclose(np.linalg.norm(normals, axis=-1), 1, atol=1e-5)
     assert np.array_equal(normals, predict(FRAMES))

@@ -78,9 +78,8 @@ def doctor(args: Namespace) -> int:
 
 
 def _run_example(args: Namespace, model: str) -> int:
-    from ..diagnose.selfcheck import example_picture, judge_mesh, judge_views
+    from ..diagnose.selfcheck import example_picture, run_example
     from ..inputs.view_folder import check_views_folder
-    from ..inputs.views import write_views
 
     quality = args.quality or MeshOptions.quality
     size = ViewOptions.size if args.size is None else args.size
@@ -92,16 +91,7 @@ def _run_example(args: Namespace, model: str) -> int:
     picture = _checked_picture(args.picture or example_picture())
     with Display() as display:
         pipeline = settings.pipeline_factory(args)(args.device)
-        pipeline.prepare(view_options, mesh_options, display)
-        drawn = pipeline.views(picture, Orbit.named(), view_options, display)
-        if args.output is not None:
-            write_views(drawn, args.output / "views")
-        findings = [judge_views(drawn)]
-        if findings[0].sound:
-            props = pipeline.props(drawn, mesh_options, display)
-            if args.output is not None:
-                write_props(props, args.output / "prop.glb")
-            findings.append(judge_mesh(props[0], drawn))
+        findings = run_example(pipeline, picture, view_options, mesh_options, args.output, display)
     print(*findings, sep="\n")
     return 0 if all(finding.sound for finding in findings) else 1
 

@@ -7,12 +7,19 @@ import torch
 from torch import Tensor
 
 from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.options import MeshOptions, ViewOptions
+from orbitmesh_protocol.orbit import Orbit
 from orbitmesh_protocol.prop import Prop
 
+from ..asset.export import write_props
 from ..asset.portrait import draw_prop
+from ..events import Report
+from ..inputs.view_folder import write_views
 from ..inputs.views import check_views
+from ..pipeline import Pipeline
 from ..render.cameras import Cameras, resize, sample
 from ..render.viewset import ViewSet
+from ..sv3d.convergence import SamplerError
 from .doctor import Finding
 
 # Published SV3D orbits score 0.89 to 0.98 at their own cameras, and 0.40 to 0.82 with the direction reversed.
@@ -20,6 +27,7 @@ VIEWS_OVERLAP = 0.85
 REVERSED_MARGIN = 0.01  # a round object fits both directions alike
 MESH_OVERLAP = 0.85
 MESH_COLOUR_ERROR = 0.15  # mean, in sRGB 0..1; the texture lacks the picture's shading
+SAMPLER_MARGIN = 0.5  # levels; rounding to 8 bits hides a smaller difference
 MASK_PX = 72
 GRID = 112  # a cell must be smaller than a mask's pixel
 
@@ -28,6 +36,38 @@ def example_picture() -> Path:
     """A wheel carries it inside the package; a checkout keeps it in examples/."""
     packaged = Path(__file__).parents[1] / "example.png"
     return packaged if packaged.exists() else Path(__file__).parents[3] / "examples" / "picture.png"
+
+
+def run_example(
+    pipeline: Pipeline,
+    picture: bytes,
+    view_options: ViewOptions,
+    mesh_options: MeshOptions,
+    folder: Path | None,
+    report: Report,
+) -> list[Finding]:
+    """Takes a picture to a mesh in the cameras' frame, and judges each step. A `folder` keeps what was made."""
+    orbit = Orbit.named()
+    pipeline.prepare(view_options, mesh_options, report)
+    views = pipeline.views(picture, orbit, view_options, report)
+    if folder is not None:
+        write_views(views, folder / "views")
+    agreement = judge_views(views)
+    if not agreement.sound:
+        return [agreement]
+    props = pipeline.props(views, mesh_options, report)
+    if folder is not None:
+        write_props(props, folder / "prop.glb")
+    samplers = pipeline.compare_samplers(views, orbit, view_options, report)
+    return [agreement, judge_mesh(props[0], views), judge_samplers(*samplers)]
+
+
+def judge_samplers(dpmpp: SamplerError, euler: SamplerError) -> Finding:
+    sound = dpmpp.rms_levels <= euler.rms_levels + SAMPLER_MARGIN
+    figures = ", ".join(f"{run.sampler} at {run.steps} steps {run.rms_levels:.1f}" for run in (dpmpp, euler))
+    verdict = "at least as close as" if sound else "further off than"
+    state = f"dpmpp lands {verdict} euler (levels from the converged views: {figures})"
+    return Finding("Sampler", state, "" if sound else "Use --sampler euler, or more --steps.", sound)
 
 
 def judge_views(views: ViewSet) -> Finding:

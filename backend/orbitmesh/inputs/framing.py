@@ -1,6 +1,7 @@
 """Cuts the object out of a picture and frames it as SV3D expects."""
 
 import math
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -11,11 +12,14 @@ from orbitmesh_protocol.orbit import DISTANCE, FOV_DEG
 
 from ..events import Notice, Report, ignore
 from .backdrop import Key, find_backdrop, with_alpha
-from .birefnet import segment
 from .picture import BLANK, FAINT, check_visible, has_cutout, shrink
 
 MAX_RATIO = 0.85  # SV3D's published inputs span 0.69 to 0.88 of the frame
 MIN_OBJECT_PX = 8
+MAX_DETAIL_PX = 2048
+
+# uint8 RGB -> the main object's uint8 alpha. Raises OrbitmeshError if the model cannot be had.
+Segment = Callable[[np.ndarray, Report], np.ndarray]
 
 _WORKING_PX = 1024
 _MAX_FADED = 0.1
@@ -31,43 +35,76 @@ def frame_picture(rgba: np.ndarray, size: int, report: Report = ignore, ratio: f
 
     By default the ratio is chosen so that the object stays in view from every side.
     """
+    return frame_with_detail(rgba, size, report, ratio)[0]
+
+
+def frame_with_detail(
+    rgba: np.ndarray, size: int, report: Report = ignore, ratio: float | None = None, segment: Segment | None = None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """As `frame_picture`, and the same frame in the picture's own pixels if those are more, up to `MAX_DETAIL_PX`."""
     check_visible(rgba)
     own_alpha = has_cutout(rgba)
-    cutout = _isolate(rgba if own_alpha else _cut_out(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), report))
-    cutout = shrink(cutout, 4 * size)
+    cutout = _isolate(rgba if own_alpha else _cut_out(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), segment, report))
+    cutout = shrink(cutout, max(4 * size, MAX_DETAIL_PX))
     if own_alpha and not has_cutout(cutout):  # a door seen face-on looks the same, so only the artist can tell
         report(Notice(_RECTANGLE))
     height, width = cutout.shape[:2]
     side = int(max(width, height) / (ratio or _safe_ratio(cutout[..., 3])))
     square = Image.new("RGBA", (side, side))
     square.paste(Image.fromarray(cutout), (side // 2 - width // 2, side // 2 - height // 2))
+    detail_px = min(side, MAX_DETAIL_PX)
+    return _resized(square, size), _resized(square, detail_px) if detail_px > size else None
+
+
+def _resized(square: Image.Image, size: int) -> np.ndarray:
     framed = np.array(square.resize((size, size), Image.Resampling.LANCZOS))
     framed[framed[..., 3] == 0] = 0
     return framed
 
 
-def _cut_out(rgb: np.ndarray, report: Report) -> np.ndarray:
+def _cut_out(rgb: np.ndarray, segment: Segment | None, report: Report) -> np.ndarray:
     small = shrink(rgb, _WORKING_PX)
     backdrop = find_backdrop(small)
     if backdrop is None:
-        return _segmented(rgb, "The picture has neither transparency nor a plain backdrop", report)
-    key = Key(small, backdrop)
+        return _segmented(rgb, "The picture has neither transparency nor a plain backdrop", segment, report)
+    key, crop = Key(small, backdrop), rgb
     if small is not rgb and key.object.any():
         # A small object in a large photograph is keyed again from its own pixels, so that it keeps its detail.
         x, y, width, height = cv2.boundingRect(key.mask([]))
         box = np.array([y - 8, y + height + 8, x - 8, x + width + 8]).clip(0) * max(rgb.shape) // _WORKING_PX
-        key = Key(shrink(rgb[box[0] : box[1], box[2] : box[3]], _WORKING_PX), backdrop)
+        crop = rgb[box[0] : box[1], box[2] : box[3]]
+        key = Key(shrink(crop, _WORKING_PX), backdrop)
     if key.faded_share() > _MAX_FADED:
         try:
-            return _segmented(rgb, "The object casts a shadow or fades into its backdrop", report)
+            return _segmented(rgb, "The object casts a shadow or fades into its backdrop", segment, report)
         except OrbitmeshError as error:
             report(Notice(f"{error} Going by colour alone, which keeps shadows: check the cut-out."))
-    return key.rgba(key.highlights)
+    return _with_detail(key.rgba(key.highlights), shrink(crop, MAX_DETAIL_PX))
 
 
-def _segmented(rgb: np.ndarray, reason: str, report: Report) -> np.ndarray:
-    rgb = shrink(rgb, 2 * _WORKING_PX)
-    return with_alpha(rgb, segment(rgb, reason, report).astype(np.float32) / 255)
+def _with_detail(keyed: np.ndarray, rgb: np.ndarray) -> np.ndarray:
+    """A cut-out made at a smaller size, filled with the larger picture's pixels."""
+    if keyed.shape[:2] == rgb.shape[:2]:
+        return keyed
+    rgba = np.array(Image.fromarray(keyed).resize(rgb.shape[1::-1], Image.Resampling.BILINEAR))
+    inside = cv2.erode(rgba[..., 3], np.ones((3, 3), np.uint8)) == 255
+    np.copyto(rgba[..., :3], rgb, where=inside[..., None])
+    return rgba
+
+
+def _segmented(rgb: np.ndarray, reason: str, segment: Segment | None, report: Report) -> np.ndarray:
+    from .birefnet.model import Matting  # it needs torch, which most pictures do not
+
+    report(Notice(f"{reason}: cutting it out with BiRefNet."))
+    rgb = shrink(rgb, 2 * MAX_DETAIL_PX)
+    try:
+        alpha = (segment or Matting())(rgb, report)
+    except OrbitmeshError as error:
+        raise OrbitmeshError(
+            f"{reason}, and BiRefNet, which cuts out such pictures, is not at hand. {error} "
+            "Or remove the background yourself, and save the picture as a PNG."
+        ) from error
+    return with_alpha(rgb, alpha.astype(np.float32) / 255)
 
 
 def _isolate(rgba: np.ndarray) -> np.ndarray:

@@ -33,6 +33,10 @@ def is_out_of_memory(error: BaseException) -> bool:
     return _lacks_main_memory(error) or _says(error, _GPU_MEMORY)
 
 
+def is_out_of_gpu_memory(error: BaseException) -> bool:
+    return _says(error, _GPU_MEMORY) and not _lacks_main_memory(error)
+
+
 def _lacks_main_memory(error: BaseException) -> bool:
     return (
         isinstance(error, MemoryError)
@@ -56,7 +60,7 @@ def explain(error: Exception) -> str | None:
     if _lacks_main_memory(error):
         paging = " let Windows manage the size of its paging file," if sys.platform == "win32" else ""
         return f"This machine ran out of memory. Close other programs,{paging} {LIGHTER}"
-    if is_out_of_memory(error):
+    if is_out_of_gpu_memory(error):
         return f"The GPU ran out of memory. Close other programs that use it, use another with --device, {LIGHTER}"
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."

@@ -50,6 +50,11 @@ def fetch(repo: str, filename: str, report: Report) -> Path:
     raise reason
 
 
+def fetch_again(repo: str) -> str:
+    """The advice for a cached file that does not load."""
+    return f"Run `uvx hf cache rm model/{repo}` to have it downloaded again."
+
+
 class _Stopped(BaseException):
     """Carries a listener's exception past the hub's retries and our own error handling."""
 
