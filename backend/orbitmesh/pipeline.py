@@ -119,8 +119,8 @@ class Pipeline:
         if model.variant != options.model:
             consequence = " It follows no camera path." if model.variant == "sv3d_u" else ""
             report(Notice(f"Using {model.variant}, the checkpoint's model, not {options.model}.{consequence}"))
-        settings = {"steps": options.step_count, "sampler": options.sampler, "seed": options.seed, "report": report}
-        frames = self._compute(partial(model.sample, on_white(cutout), orbit, **settings), report)
+        sample = partial(model.sample, steps=options.step_count, sampler=options.sampler, seed=options.seed)
+        frames = self._compute(lambda: sample(on_white(cutout), orbit, report=report), report)
         views = views_from_frames(frames, orbit if model.variant == "sv3d_p" else None, report)
         views.rgba[-1] = cutout  # its alpha is known, not estimated
         return views if detailed is None else replace(views, pictures={len(views.rgba) - 1: detailed})

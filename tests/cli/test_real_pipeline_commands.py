@@ -79,7 +79,8 @@ def test_a_picture_reaches_the_input_view_as_the_decoder_frames_it(name):
 def test_the_tiny_checkpoint_draws_views_but_its_noise_makes_no_mesh(capsys):
     tiny = ("--checkpoint", tiny_checkpoint(), "--size", 64, "--steps", 1, "--quality", "draft")
     assert run(None, "views", "prop.png", "-o", "views", *tiny) == 0
-    assert names(Path("views")) == [*(f"{view:02}.png" for view in range(21)), "preview.gif", "transforms.json"]
+    frames = [f"{view:02}.png" for view in range(21)]
+    assert names(Path("views")) == [*frames, "20_full.png", "preview.gif", "transforms.json"]
     assert Image.open("views/00.png").size == (64, 64)
     assert run(None, "generate", "prop.png", "-o", "prop.glb", *tiny) == 1
     message = capsys.readouterr().err.splitlines()[-1]

@@ -18,7 +18,7 @@ from .network import BiRefNet, Sizes
 
 REPO, FILE = "ZhengPeng7/BiRefNet", "model.safetensors"
 PUBLISHED = Sizes()
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _DEVIATION = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 _CPU = torch.device("cpu")
 
 
@@ -34,7 +34,7 @@ class Matting:
         if self._network is None:
             self._network = load_network(fetch(REPO, FILE, report), self.sizes)
         square = Image.fromarray(rgb).resize((self.sizes.picture_px,) * 2, Image.Resampling.BILINEAR)
-        picture = torch.from_numpy((np.float32(square) / 255 - _MEAN) / _DEVIATION).permute(2, 0, 1)[None]
+        picture = ((torch.from_numpy(np.array(square)) / 255 - _MEAN) / _DEVIATION).permute(2, 0, 1)[None]
         try:
             alpha = _predict(self._network, picture, self.device)
         except RuntimeError as error:
