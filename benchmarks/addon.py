@@ -90,7 +90,7 @@ def in_blender():
         data = Path(f"{size}.prop").read_bytes()
 
         def land(data=data):
-            part("mesh_import").land(bpy.context.scene, entry.job, [Prop.from_bytes(data)], final=True)
+            part("mesh_import").land(bpy.context.scene, entry.job, [Prop.from_bytes(data)])
             bpy.context.view_layer.update()
 
         seconds = []

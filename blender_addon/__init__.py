@@ -14,10 +14,16 @@ except ImportError as error:
         "series, and install the zip that `python build_addon.py` makes rather than the source folder."
     ) from error
 
-from . import operators, overlay, panel, preferences, properties, timer
+from . import handlers, operators, overlay, panel, preferences, properties, timer
 
-_CLASSES = (preferences.Preferences, properties.Settings, properties.Browsing, *operators.CLASSES, *panel.CLASSES)
-_PARTS = (properties, overlay, timer)
+_CLASSES: tuple = (
+    preferences.Preferences,
+    properties.Settings,
+    properties.Browsing,
+    *operators.CLASSES,
+    *panel.CLASSES,
+)
+_PARTS = (properties, overlay, timer, handlers)
 
 
 def register() -> None:

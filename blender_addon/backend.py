@@ -115,7 +115,7 @@ class Backend:
         if preferences.program():
             return Status("No backend", "ERROR", "The program named in the preferences is not there.", "preferences")
         advice = (
-            "Install it by running `uv tool install .` in the orbitmesh folder. "
+            "Install it by running `uv tool install --python 3.13 --torch-backend auto .` in the orbitmesh folder. "
             "Or, in the preferences, name the program or paste another machine's address."
         )
         return Status("The backend is not installed", "ERROR", advice, "preferences")
@@ -151,6 +151,8 @@ def _server_status(server: ServerInfo, remote: Address | None) -> Status:
     failed = next((device for device in server.devices if device.state == "failed"), None)
     if failed:
         return Status(headline, "ERROR", failed.problem)
+    if problem := next((device.problem for device in server.devices if device.problem), None):
+        return Status(headline, "ERROR", problem)
     if weights and weights.status == "login":
         where = "the backend's machine" if remote else "this machine"
         advice = f"SV3D's weights are missing. Accept their licence, then run `uvx hf auth login` on {where}."

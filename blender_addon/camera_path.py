@@ -10,9 +10,11 @@ import numpy as np
 
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import DISTANCE, Orbit
-from orbitmesh_protocol.path import CameraPath, read_path, suggest_centre
+from orbitmesh_protocol.path import CameraPath, raise_points, read_path, suggest_centre
+from orbitmesh_protocol.placement import transformed
 
 CENTRE = "orbitmesh_centre"  # the custom property through which a curve names its centre
+_ELEVATION_PASSES = 3  # a NURBS curve does not follow its control points exactly
 _SPLINE_SETTINGS = ("use_cyclic_u", "resolution_u", "order_u", "use_endpoint_u", "use_bezier_u")
 
 
@@ -32,6 +34,15 @@ def _control_points(spline: bpy.types.Spline) -> bpy.types.bpy_prop_collection:
     return spline.bezier_points if spline.type == "BEZIER" else spline.points
 
 
+def _coordinates(spline: bpy.types.Spline) -> dict[str, np.ndarray]:
+    points = _control_points(spline)
+    widths = {"co": 3, "handle_left": 3, "handle_right": 3} if spline.type == "BEZIER" else {"co": 4}
+    coordinates = {name: np.empty((len(points), width), np.float32) for name, width in widths.items()}
+    for name, values in coordinates.items():
+        points.foreach_get(name, values.ravel())
+    return coordinates
+
+
 def _only_spline(curve: bpy.types.Object) -> _Spline:
     # In edit mode `splines` is the copy being edited, so this is live. A stray click leaves a lone point: ignore it.
     splines = [spline for spline in curve.data.splines if len(_control_points(spline)) > 1]
@@ -42,16 +53,10 @@ def _only_spline(curve: bpy.types.Object) -> _Spline:
             f"The path has {len(splines)} separate pieces. In Edit Mode, join their ends (F) or delete all but one."
         )
     (spline,) = splines
-    points = _control_points(spline)
-    widths = {"co": 3, "handle_left": 3, "handle_right": 3} if spline.type == "BEZIER" else {"co": 4}
-    coordinates = []
-    for name, width in widths.items():
-        values = np.empty(len(points) * width, np.float32)
-        points.foreach_get(name, values)
-        coordinates.append((name, values.tobytes()))
+    coordinates = tuple((name, values.tobytes()) for name, values in _coordinates(spline).items())
     settings = tuple(getattr(spline, name) for name in _SPLINE_SETTINGS)
     flat = curve.data.dimensions == "2D"
-    return _Spline(spline.type, settings, spline.use_cyclic_u, len(points), tuple(coordinates), flat)
+    return _Spline(spline.type, settings, spline.use_cyclic_u, len(_control_points(spline)), coordinates, flat)
 
 
 @lru_cache(maxsize=1)
@@ -74,11 +79,11 @@ def _centre_line(spline: _Spline) -> np.ndarray:
     if spline.closed and len(line):
         # Blender starts a closed line where it likes; the artist's start is the first control point.
         line = np.roll(line, -np.linalg.norm(line - first, axis=1).argmin(), axis=0)
-    return line * (1, 1, not spline.flat)
+    return line * (1.0, 1.0, not spline.flat)
 
 
 def _in_scene(spline: _Spline, to_scene: np.ndarray) -> np.ndarray:
-    return _centre_line(spline) @ to_scene[:3, :3].T + to_scene[:3, 3]
+    return transformed(_centre_line(spline), to_scene)
 
 
 @lru_cache(maxsize=1)
@@ -115,9 +120,27 @@ def for_job(context: bpy.types.Context) -> CameraPath:
     """The chosen curve's path or, with no curve, the default orbit round the 3D cursor."""
     curve = chosen_curve(context.scene)
     if curve is None:
-        return CameraPath(Orbit.named(), tuple(context.scene.cursor.location))
+        elevation_deg = round(float(np.degrees(context.scene.orbitmesh.elevation)), 4)  # stored in single precision
+        return CameraPath(Orbit.named("sine", elevation_deg), tuple(context.scene.cursor.location))
     context.view_layer.update()
     return read(curve)
+
+
+def set_elevation(curve: bpy.types.Object, elevation_deg: float) -> None:
+    """Raises or lowers the whole curve round its centre, until its start is at this elevation."""
+    curve.data.dimensions = "3D"
+    to_scene = np.array(curve.matrix_world)
+    from_scene = np.array(curve.matrix_world.inverted_safe())
+    for _ in range(_ELEVATION_PASSES):
+        path = read(curve)
+        rise_deg, centre = elevation_deg - path.orbit.elevations_deg[-1], np.array(path.centre)
+        for spline in curve.data.splines:
+            points = _control_points(spline)
+            for name, values in _coordinates(spline).items():
+                raised = raise_points(transformed(values[:, :3], to_scene) - centre, rise_deg) + centre
+                values[:, :3] = transformed(raised, from_scene)
+                points.foreach_set(name, values.ravel())
+    curve.data.update_tag()
 
 
 def object_at_centre(context: bpy.types.Context, path: CameraPath) -> bpy.types.Object | None:
@@ -135,10 +158,17 @@ def ensure_centre(context: bpy.types.Context, curve: bpy.types.Object) -> bpy.ty
         return centre
     context.view_layer.update()
     position, reach = np.array(curve.matrix_world.translation), DISTANCE
-    with suppress(OrbitmeshError):  # a curve that is still to be drawn is read round its origin
+    with suppress(OrbitmeshError):  # a curve that is empty or in pieces is read round its origin
         points = _in_scene(_only_spline(curve), np.array(curve.matrix_world))
         position = suggest_centre(points, position)
         reach = np.linalg.norm(points - position, axis=1).mean()
+    return _add_centre(context, curve, position, reach)
+
+
+def _add_centre(
+    context: bpy.types.Context, curve: bpy.types.Object, position: np.ndarray, reach: float
+) -> bpy.types.Object:
+    context.view_layer.update()
     centre = bpy.data.objects.new(f"{curve.name} Centre", None)
     centre.empty_display_type, centre.empty_display_size = "PLAIN_AXES", reach / 8
     centre.location, centre.show_in_front = position, True
@@ -151,20 +181,20 @@ def ensure_centre(context: bpy.types.Context, curve: bpy.types.Object) -> bpy.ty
     return centre
 
 
-def add_curve(context: bpy.types.Context, name: str, points: np.ndarray | None = None) -> bpy.types.Object:
-    """A curve at the 3D cursor, chosen as the path: a smooth loop through `points`, or empty for drawing into."""
-    data = bpy.data.curves.new(name, "CURVE")
+def add_curve(context: bpy.types.Context, points: np.ndarray, closed: bool) -> bpy.types.Object:
+    """A smooth curve through `points` round the 3D cursor, chosen as the path."""
+    data = bpy.data.curves.new("Camera Path", "CURVE")
     data.dimensions = "3D"
-    if points is not None:
-        spline = data.splines.new("BEZIER")
-        spline.bezier_points.add(len(points) - 1)
-        spline.use_cyclic_u = True
-        for point, position in zip(spline.bezier_points, points, strict=True):
-            point.co = position
-            point.handle_left_type = point.handle_right_type = "AUTO"
-    curve = bpy.data.objects.new(name, data)
+    spline = data.splines.new("BEZIER")
+    spline.bezier_points.add(len(points) - 1)
+    spline.use_cyclic_u = closed
+    for point, position in zip(spline.bezier_points, points, strict=True):
+        point.co = position
+        point.handle_left_type = point.handle_right_type = "AUTO"
+    curve = bpy.data.objects.new("Camera Path", data)
     curve.location = context.scene.cursor.location
     context.collection.objects.link(curve)
+    _add_centre(context, curve, np.array(curve.location), DISTANCE)
     context.scene.orbitmesh.path = curve
     return curve
 

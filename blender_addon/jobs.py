@@ -16,7 +16,7 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Blob, Job, Refused
 from orbitmesh_protocol.prop import Prop
 
-from . import mesh_import
+from . import mesh_import, previews
 
 QUEUE_FULL_RETRY_S = 2.0
 
@@ -186,7 +186,7 @@ class Jobs:
     def _deliver_prop(self, entry: Entry, job: Job, scene: bpy.types.Scene) -> None:
         if downloads := self._ready(entry, scene, job.props):
             entry.release()
-            mesh_import.land(scene, job, [Prop.from_bytes(call.result()) for call in downloads], final=True)
+            mesh_import.land(scene, job, [Prop.from_bytes(call.result()) for call in downloads])
             self.client.mark_fetched(job.id)
             # The views have served their purpose, unless their job has a prop of its own that is yet to be imported.
             source = self.client.jobs.get(job.spec.views_of or "")
@@ -198,10 +198,10 @@ class Jobs:
         blob = next(iter(entry.downloads), job.previews[-1])
         if downloads := self._ready(entry, scene, (blob,)):
             entry.last_preview, entry.downloads = blob, {}
-            if entry.previewed and not mesh_import.find_preview(scene, job.id):
+            if entry.previewed and not previews.find(scene, job.id):
                 return  # the artist deleted it
             with suppress(OrbitmeshError):  # a bad preview is no reason to give up on the prop
-                mesh_import.land(scene, job, [Prop.from_bytes(downloads[0].result())], final=False)
+                mesh_import.show_preview(scene, job, Prop.from_bytes(downloads[0].result()))
                 entry.previewed = True
 
     def _ready(self, entry: Entry, scene: bpy.types.Scene, blobs: tuple[Blob, ...]) -> list[Call[bytes]]:

@@ -72,17 +72,22 @@ def _draw_cameras() -> None:
     path = _visible_path()
     if path is None:
         return
+    gpu.state.depth_test_set("LESS_EQUAL")
+    for kind, points in segments(path).items():
+        draw_lines("LINES", points, COLOURS[kind], 2.0 if kind == "picture" else 1.3)
+    gpu.state.depth_test_set("NONE")
+
+
+def draw_lines(kind: str, points: np.ndarray, colour: tuple[float, ...], width_px: float) -> None:
+    if len(points) < 2:
+        return
     shader = gpu.shader.from_builtin("POLYLINE_UNIFORM_COLOR")
     shader.bind()
     shader.uniform_float("viewportSize", gpu.state.viewport_get()[2:])
+    shader.uniform_float("color", colour)
+    shader.uniform_float("lineWidth", width_px * _ui_scale())
     gpu.state.blend_set("ALPHA")
-    gpu.state.depth_test_set("LESS_EQUAL")
-    for kind, points in segments(path).items():
-        if len(points):
-            shader.uniform_float("color", COLOURS[kind])
-            shader.uniform_float("lineWidth", (2.0 if kind == "picture" else 1.3) * _ui_scale())
-            batch_for_shader(shader, "LINES", {"pos": points.tolist()}).draw(shader)
-    gpu.state.depth_test_set("NONE")
+    batch_for_shader(shader, kind, {"pos": points.tolist()}).draw(shader)
     gpu.state.blend_set("NONE")
 
 
@@ -91,14 +96,14 @@ def _draw_labels() -> None:
     if path is None:
         return
     positions = path.cameras()[:, :3, 3]
-    _label("Picture", positions[-1], COLOURS["picture"], -30)
-    _label("Centre", np.array(path.centre), COLOURS["picture"], 16)
+    draw_label("Picture", positions[-1], COLOURS["picture"], -30)
+    draw_label("Centre", np.array(path.centre), COLOURS["picture"], 16)
     filled = np.flatnonzero(path.filled)
     if len(filled):
-        _label("Filled in", positions[filled[len(filled) // 2]], COLOURS["filled"], 24)
+        draw_label("Filled in", positions[filled[len(filled) // 2]], COLOURS["filled"], 24)
 
 
-def _label(text: str, position: np.ndarray, colour: tuple[float, ...], rise_px: int) -> None:
+def draw_label(text: str, position: np.ndarray, colour: tuple[float, ...], rise_px: int) -> None:
     spot = location_3d_to_region_2d(bpy.context.region, bpy.context.region_data, position.tolist())
     if spot is not None:
         blf.size(0, 13 * _ui_scale())

@@ -10,6 +10,8 @@ import numpy as np
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
+from . import images
+
 # Blender reads these, and the backend the rest.
 _BLENDER_SIGNATURES = (
     *(b"v/1\x01", b"#?R", b"SDPX", b"XPDS", b"\x80\x2a\x5f\xd7"),  # OpenEXR, Radiance, DPX and Cineon
@@ -26,15 +28,11 @@ def is_image_empty(obj: bpy.types.Object | None) -> bool:
     return obj is not None and obj.type == "EMPTY" and isinstance(obj.data, bpy.types.Image)
 
 
-def is_unedited_file(image: bpy.types.Image) -> bool:
-    return image.source == "FILE" and not image.is_dirty
-
-
 def own_file(image: bpy.types.Image) -> bytes | None:
     """The image's file, if that is unedited and of a kind for the backend to decode."""
-    if not is_unedited_file(image):
+    if not images.is_unedited_file(image):
         return None
-    file = _stored_file(image)
+    file = images.stored_file(image)
     if not file:
         raise OrbitmeshError("The picture is not an image: its file is empty. Save it again.")
     is_float_tiff = _tiff_tag(file, _SAMPLE_FORMAT_TAG) == _FLOAT_SAMPLES
@@ -43,7 +41,7 @@ def own_file(image: bpy.types.Image) -> bytes | None:
 
 def picture_bytes(image: bpy.types.Image) -> bytes:
     """The image's own file if possible, and otherwise a PNG of what Blender holds."""
-    return own_file(image) or _png(upright_pixels(image))
+    return own_file(image) or images.encode_png(images.eight_bit(upright_pixels(image)))
 
 
 def load(data: bpy.types.BlendData, path: Path) -> bpy.types.Image:
@@ -70,31 +68,13 @@ def pictures_in(folder: Path) -> list[Path]:
     return pictures
 
 
-def file_path(image: bpy.types.Image) -> Path:
-    return Path(bpy.path.abspath(image.filepath, library=image.library))
-
-
-def _stored_file(image: bpy.types.Image) -> bytes:
-    if image.packed_file:
-        return image.packed_file.data
-    path = file_path(image)
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise OrbitmeshError(f"{path.name} cannot be read ({error.strerror}). Open the picture again.") from None
-
-
 def upright_pixels(image: bpy.types.Image, longest: int | None = None) -> np.ndarray:
     """sRGB with straight alpha, float [h, w, 4], bottom row first, thinned out to about `longest` pixels.
 
     The scene's view transform plays no part.
     """
-    width, height = image.size
-    if not width or not height:
-        raise OrbitmeshError(f"Blender cannot read the pixels of {image.name}. Save it as a PNG and open that.")
-    pixels = np.empty((height, width, image.channels), np.float32)
-    image.pixels.foreach_get(pixels.ravel())
-    step = max(max(width, height) // longest, 1) if longest else 1
+    pixels = images.pixels(image)
+    step = max(max(pixels.shape[:2]) // longest, 1) if longest else 1
     pixels = np.nan_to_num(pixels[::step, ::step], copy=False)
     rgba = np.ones((*pixels.shape[:2], 4), np.float32)
     rgba[..., : max(image.channels, 3)] = pixels
@@ -104,28 +84,12 @@ def upright_pixels(image: bpy.types.Image, longest: int | None = None) -> np.nda
     return _turn(np.clip(rgba, 0, 1), _orientation(image))
 
 
-def image_from_bytes(data: bpy.types.BlendData, name: str, file: bytes) -> bpy.types.Image:
-    """A packed image, with no file on disk. It is taken to be sRGB with straight alpha."""
-    image = data.images.new(name, 1, 1)
-    image.pack(data=file, data_len=len(file))
-    image.source = "FILE"
-    return image
-
-
-def _png(rgba: np.ndarray) -> bytes:
-    with bpy.data.temp_data() as scratch:
-        image = scratch.images.new("picture", rgba.shape[1], rgba.shape[0], alpha=True)
-        image.pixels.foreach_set(rgba.ravel())
-        image.pack()
-        return image.packed_file.data
-
-
 def _orientation(image: bpy.types.Image) -> int:
     """A JPEG's EXIF orientation, which Blender ignores and has no way to read."""
     if image.source != "FILE" or image.file_format != "JPEG":
         return 1
     try:
-        return _tiff_tag(_stored_file(image)[:_EXIF_REACH].partition(b"Exif\0\0")[2], _ORIENTATION_TAG) or 1
+        return _tiff_tag(images.stored_file(image)[:_EXIF_REACH].partition(b"Exif\0\0")[2], _ORIENTATION_TAG) or 1
     except OrbitmeshError:  # the file has gone
         return 1
 

@@ -14,7 +14,7 @@ from orbitmesh_protocol.client import Client
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Blob
 
-from . import reference_image
+from . import images, reference_image
 
 SIZE_PX = 256
 KEPT = 120  # about five jobs' worth
@@ -26,7 +26,7 @@ Source = Callable[[], np.ndarray | None]  # gives None while it is not ready
 
 def file_pixels(file: bytes, size: int = SIZE_PX) -> np.ndarray:
     with bpy.data.temp_data() as scratch:
-        image = reference_image.image_from_bytes(scratch, "the picture", file)
+        image = images.from_bytes(scratch, "the picture", file)
         if (longest := max(image.size)) > size:
             image.scale(*(max(side * size // longest, 1) for side in image.size))
         return reference_image.upright_pixels(image)
@@ -102,12 +102,12 @@ class Thumbnails:
                 break
 
     def _version(self, image: bpy.types.Image) -> object:
-        if not reference_image.is_unedited_file(image):
+        if not images.is_unedited_file(image):
             return self.edits
         if image.packed_file:
             return f"packed {image.packed_file.size}"
         with suppress(OSError):
-            return reference_image.file_path(image).stat().st_mtime
+            return images.file_path(image).stat().st_mtime
         return None
 
     def _icon(self, key: str, source: Source) -> int:

@@ -125,17 +125,16 @@ def _on_update(_: bpy.types.Scene, depsgraph: bpy.types.Depsgraph) -> None:
         _runtime.thumbnails.edits += any(update.id.original == image for update in depsgraph.updates)
 
 
+HANDLERS = {"load_pre": _on_load, "depsgraph_update_post": _on_update}
+
+
 def register() -> None:
     bpy.app.timers.register(_on_timer, persistent=True)
-    bpy.app.handlers.load_pre.append(_on_load)
-    bpy.app.handlers.depsgraph_update_post.append(_on_update)
 
 
 def unregister() -> None:
     global _runtime
     bpy.app.timers.unregister(_on_timer)
-    bpy.app.handlers.load_pre.remove(_on_load)
-    bpy.app.handlers.depsgraph_update_post.remove(_on_update)
     if _runtime:
         _runtime.close()
     _runtime = None

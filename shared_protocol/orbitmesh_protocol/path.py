@@ -6,13 +6,14 @@ import numpy as np
 
 from .errors import OrbitmeshError
 from .options import ELEVATION_DEG
-from .orbit import DISTANCE, FRAMES, Orbit
+from .orbit import DISTANCE, FRAMES, Orbit, camera_to_world
 
 # The steepest climb between neighbouring views in SV3D's own dynamic orbits: four sines of 10 degrees, in phase.
 MAX_CLIMB_DEG = 30.0
 # Nearer to the centre than this share of the path's reach, or to the vertical than this, a camera has no bearing.
 CLEARANCE = 0.03
 POLE_DEG = 1.0
+_STROKE_STEP = 0.3 * DISTANCE  # between a stroke's control points: about as many as there are cameras
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,38 @@ def suggest_centre(points: np.ndarray, origin: np.ndarray) -> np.ndarray:
     nearly_straight = rank < 3 or radius > 2 * np.ptp(plan, axis=0).max()
     drawn_round_origin = np.linalg.norm((origin - middle)[:2]) < radius / 2
     return origin if nearly_straight or drawn_round_origin else middle
+
+
+def raise_points(points: np.ndarray, rise_deg: float) -> np.ndarray:
+    """Points [n, 3] round the origin, each at its own azimuth and distance, but `rise_deg` higher."""
+    elevations = np.clip(_elevations_deg(points) + rise_deg, *ELEVATION_DEG)
+    return _on_sphere(elevations, _azimuths_deg(points)) * np.linalg.norm(points, axis=1, keepdims=True) / DISTANCE
+
+
+def ring_radius(elevation_deg: float) -> float:
+    """Where an elevation lies on the map that a stroke is drawn on.
+
+    The map is the cameras' sphere seen from above, in the azimuthal equidistant projection: the zenith is in the
+    middle, a level camera is at its true distance, and further out is below the horizon.
+    """
+    return DISTANCE * (1 - elevation_deg / 90)
+
+
+def lift_stroke(stroke: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Evenly spaced points on the cameras' sphere, from a stroke [n, 2] on that map, and whether they make a loop."""
+    travelled = np.append(0, np.linalg.norm(np.diff(stroke, axis=0), axis=1).cumsum())
+    if travelled[-1] < _STROKE_STEP:
+        raise OrbitmeshError("The stroke is too short. Hold the button down and draw one line round the centre.")
+    stops = np.linspace(0, travelled[-1], round(travelled[-1] / _STROKE_STEP) + 1)
+    plan = np.stack([np.interp(stops, travelled, axis) for axis in stroke.T], 1)
+    closed = len(plan) > 4 and bool(np.linalg.norm(plan[-1] - plan[0]) < _STROKE_STEP / 2)
+    plan = plan[:-1] if closed else plan
+    elevations = np.clip(90 * (1 - np.linalg.norm(plan, axis=1) / DISTANCE), *ELEVATION_DEG)
+    return _on_sphere(elevations, _azimuths_deg(plan)), closed
+
+
+def _on_sphere(elevations_deg: np.ndarray, azimuths_deg: np.ndarray) -> np.ndarray:
+    return camera_to_world(elevations_deg, azimuths_deg)[:, :3, 3]
 
 
 def _azimuths_deg(points: np.ndarray) -> np.ndarray:

@@ -76,7 +76,7 @@ def servers(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def check(blender, addon_zip, pictures, servers, tmp_path_factory):
-    """Runs check files in a new Blender, and returns the folder of pictures that they converted."""
+    """Runs check files in a new Blender, and returns the folder of what they converted or exported."""
 
     def run(*names):
         folder = tmp_path_factory.mktemp("blender")
@@ -115,6 +115,11 @@ def test_install_paths_jobs_panel_and_pictures(check, pictures):
     assert set(sent) == {"painted", "float", "exr", "painted 16-bit", "texture.dds", "wavelets.jp2", "iris.sgi"}
     for name, picture in sent.items():
         assert np.abs(picture - clean).max() <= 2, name
+
+
+def test_stored_files_textures_and_exports(check):
+    exported = check("stored", "textures", "export")
+    subprocess.run([sys.executable, "-m", "addon.read_back", exported], cwd=IN_BLENDER.parents[1], check=True)
 
 
 def test_end_to_end(check):

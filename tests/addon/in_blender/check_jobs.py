@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import bpy
 import numpy as np
@@ -20,6 +21,8 @@ from extension import (
     settings,
     settle,
 )
+
+from orbitmesh_protocol.prop import Prop
 
 pytestmark = pytest.mark.usefixtures("light")
 
@@ -42,30 +45,52 @@ def start_gated():
 
 def test_every_setting_reaches_the_backend_and_the_prop():
     chosen = {"quality": "draft", "seed": 77, "triangles": 4321, "texture_size": "512", "lods": 2, "height": 3.0}
+    chosen |= {"sampler": "euler", "base": "free", "symmetric": True, "collision": 4, "straighten": False}
     for name, value in (chosen | {"use_height": True}).items():
         setattr(settings(), name, value)
     entry = settle(generate())
-    assert (entry.job.spec.view_options.seed, entry.job.spec.view_options.steps) == (77, 16)
+    assert (entry.job.spec.view_options.seed, entry.job.spec.view_options.steps) == (77, 20)
     assert names() == ["known", "known_LOD1", "known_LOD2"]
     prop = bpy.data.objects["known"]
     record = prop["orbitmesh"].to_dict()
     assert {name: record[name] for name in chosen} == chosen | {"texture_size": 512}
     assert np.ptp(corners(prop)[:, 2]) == pytest.approx(3) and tuple(prop.scale) == (1, 1, 1)
     assert all(lod.hide_get() and lod.hide_render for lod in prop.children)
-    assert all(image.packed_file and image.size[0] == 512 for image in bpy.data.images if "Color" in image.name)
+    assert bpy.data.images["known_albedo"].size[0] == 512
     pump(lambda: entry.job.fetched)
 
 
+@pytest.mark.parametrize("straighten", [False, True])
 @pytest.mark.parametrize(("origin", "at"), [("bottom", (0.5, 0.5, 0)), ("center", (0.5,) * 3), ("orbit", (0, 0, 0))])
-def test_the_origin_moves_but_the_prop_stays_in_its_cameras_frame(origin, at):
+def test_the_origin_lands_on_the_centre_and_only_an_unstraightened_prop_turns_with_the_path(origin, at, straighten):
     bpy.ops.orbitmesh.add_orbit()
-    settings().path.location, settings().path.rotation_euler.z, settings().origin = (1, 2, 3), np.pi / 2, origin
+    settings().path.location, settings().path.rotation_euler.z = (1, 2, 3), np.pi / 2
+    settings().origin, settings().straighten = origin, straighten
     settle(generate())
     (prop,) = meshes()
-    points = corners(prop) - (1, 2, 3)
-    side = points[3, 2]
-    np.testing.assert_allclose(points / side, [(0, 0, 0), (0, 1, 0), (-1, 0, 0), (0, 0, 1)], atol=1e-4)
-    np.testing.assert_allclose((np.array(prop.location) - (1, 2, 3)) / side, (-at[1], at[0], at[2]), atol=1e-4)
+    points, wanted = corners(prop) - (1, 2, 3), np.eye(4, 3, -1) - at
+    if origin == "orbit" or not straighten:
+        wanted = wanted[:, [1, 0, 2]] * (-1, 1, 1)
+    np.testing.assert_allclose(points / np.ptp(points[:, 2]), wanted, atol=1e-4)
+    assert tuple(prop.location) == pytest.approx((1, 2, 3))
+
+
+def test_quads_sharp_edges_maps_and_hulls_arrive_and_levels_share_one_material():
+    settings().topology, settings().lods = "quads", 1
+    settle(generate())
+    assert names() == ["known", "known_LOD1", "known_collision_00", "known_collision_01"]
+    prop, level, *hulls = (bpy.data.objects[name] for name in names())
+    assert [len(polygon.vertices) for polygon in prop.data.polygons] == [4] * 6 and not prop.data.validate()
+    assert all(edge.use_edge_sharp for edge in prop.data.edges)
+    flat = np.repeat([polygon.normal for polygon in prop.data.polygons], 4, axis=0)
+    np.testing.assert_allclose([corner.vector for corner in prop.data.corner_normals], flat, atol=1e-3)
+    assert list(bpy.data.materials) == [prop.active_material] == [level.active_material]
+    nodes = part("materials").texture_nodes(prop.active_material)
+    top_left = {role: round(255 * node.image.pixels[7 * 8 * 4]) for role, node in nodes.items()}
+    assert top_left == {"albedo": 200, "normal": 128, "occlusion": 250, "roughness": 60, "metalness": 0}
+    assert [role for role, node in nodes.items() if not node.image.colorspace_settings.is_data] == ["albedo"]
+    assert all(hull.hide_get() and hull.hide_render and hull.parent == prop for hull in hulls)
+    assert [corners(hull)[:, 2].max() for hull in hulls] == [1.5, 3] and corners(prop)[:, 2].min() == 0
 
 
 def test_views_are_previewed_rerolled_and_then_built():
@@ -94,12 +119,14 @@ def test_building_again_does_not_give_up_a_prop_that_was_never_imported():
 def test_the_prop_takes_its_previews_place_and_leaves_nothing_behind(gate):
     entry = start_gated()
     (preview,) = meshes()
-    assert "Refining" in part("panel").progress_text(pump(lambda: entry.job.stage == "fine" and entry.job))
+    assert "Refining" in part("panel.job_list").progress_text(pump(lambda: entry.job.stage == "fine" and entry.job))
     preview.location.x += 10
+    preview.select_set(True)
+    bpy.context.view_layer.objects.active = preview
     bpy.ops.orbitmesh.finish(job=entry.id)
     settle(entry)
-    assert meshes() == [preview] and preview.name == "known"
-    assert corners(preview)[0] == pytest.approx((10, 0, 0), abs=1e-4)
+    assert names() == ["known"] and bpy.context.selected_objects == meshes() == [bpy.context.active_object]
+    assert tuple(meshes()[0].location) == pytest.approx((10, 0, 0), abs=1e-4)
     assert (len(bpy.data.meshes), len(bpy.data.materials), len(bpy.data.images)) == (1, 1, 2)
 
 
@@ -122,18 +149,57 @@ def test_a_prop_waits_while_its_preview_is_being_edited(gate):
     assert names() == ["known"]
 
 
-def test_undo_and_redo_step_through_an_import(gate):
+def test_a_newer_preview_is_shown_without_another_undo_step(gate):
     entry = start_gated()
+    pump(lambda: entry.last_preview == entry.job.previews[-1] and entry.job.stage == "fine")
+    client, images = runtime().backend.client, part("images")
+    first = Prop.from_bytes(client.wait(client.download(entry.id, entry.job.previews[0]), 60))
+    for red in (10, 200):
+        albedo = images.encode_png(np.full((2, 2, 3), red, np.uint8))
+        newer = replace(first, vertices=first.vertices * red, textures={"albedo": albedo})
+        part("mesh_import").show_preview(bpy.context.scene, entry.job, newer)
+        assert corners(meshes()[0]).max() == pytest.approx(newer.vertices.max())
+        assert bpy.data.images["known (preview)_albedo"].pixels[0] == pytest.approx(red / 255)
+    bpy.ops.ed.undo()
+    assert not meshes()
+
+
+@pytest.mark.parametrize("steps_meanwhile", [0, 2])
+def test_one_undo_takes_back_a_build_and_no_preview_returns(steps_meanwhile, gate):
+    entry = start_gated()
+    for _ in range(steps_meanwhile):
+        bpy.ops.object.empty_add()
+        bpy.ops.ed.undo_push(message="Add Empty")
     gate.touch()
     settle(entry)
-    seen = []
-    while meshes():
-        seen += names()
+    for _ in range(2):
         bpy.ops.ed.undo()
-    assert seen[0] == "known" and set(seen[1:]) == {"known (preview)"}
-    for _ in seen:
+        assert not meshes() and not bpy.data.meshes and len(bpy.context.scene.objects) == steps_meanwhile
         bpy.ops.ed.redo()
-    assert names() == ["known"] and len(meshes()[0].data.polygons) == 4
+        assert names() == ["known"] and len(meshes()[0].data.polygons) == 4
+    while bpy.ops.ed.undo.poll():
+        bpy.ops.ed.undo()
+        bpy.context.view_layer.update()
+        assert not meshes()
+    while bpy.ops.ed.redo.poll():
+        assert not meshes()
+        bpy.ops.ed.redo()
+        bpy.context.view_layer.update()
+    assert names() == ["known"] and len(bpy.context.scene.objects) == steps_meanwhile + 1
+
+
+def test_undo_keeps_a_preview_that_the_artist_has_edited(gate):
+    entry = start_gated()
+    bpy.context.view_layer.objects.active = meshes()[0]
+    for mode in ("EDIT", "OBJECT"):
+        bpy.ops.object.mode_set(mode=mode)
+        bpy.ops.ed.undo_push(message=mode)
+    gate.touch()
+    settle(entry)
+    for _ in range(2):
+        bpy.ops.ed.undo()
+        assert names() == ["known (preview)"]
+    assert bpy.context.mode == "EDIT_MESH"
 
 
 def test_a_result_does_not_discard_redo_steps_unless_asked(gate):

@@ -6,7 +6,20 @@ from types import SimpleNamespace
 
 import bpy
 import pytest
-from extension import DOWNLOADING, GATED, REFUSED, generate, meshes, part, pump, runtime, settings, settle
+from extension import (
+    DOWNLOADING,
+    GATED,
+    REFUSED,
+    draw,
+    generate,
+    meshes,
+    open_entry,
+    part,
+    pump,
+    runtime,
+    settings,
+    settle,
+)
 
 
 class Layout:
@@ -56,14 +69,15 @@ def no_jobs(light):
 def test_first_use_names_each_next_step_and_offers_every_setting():
     pump(lambda: "Open Preferences" in shown() or "Start Backend" in shown())
     fields = ("Quality", "Seed", "Triangles", "Texture Size", "Extra LODs", "Origin", "Set Height")
+    fields += ("Sampler", "Underside", "Symmetric", "Topology", "Collision Hulls", "Straighten", "Picture's Elevation")
     for words in ("Open a picture", "Add Orbit", *fields):
         assert words in shown()
 
 
 def test_the_path_is_described_or_its_fault_is():
-    bpy.ops.orbitmesh.add_orbit()
-    pump(lambda: "Picture taken from 10° above." in shown(), 10)
-    bpy.ops.orbitmesh.draw_path()
+    draw([(0, -2), (2, 0), (0, 2)])
+    pump(lambda: "Picture's Elevation" in shown() and "10 of 21 cameras are filled in." in shown(), 10)
+    settings().path.data.splines.clear()
     pump(lambda: "The path is empty. Draw one line" in shown(), 10)
 
 
@@ -82,16 +96,28 @@ def test_a_running_job_shows_its_time_left_and_the_prop_its_settings(no_jobs, ga
     gate.touch()
     settle(entry)
     (bpy.context.view_layer.objects.active,) = meshes()
-    assert (
-        "Import" in shown()
-        and "Picture known.png Seed 1 Quality Standard Triangles 20000 Texture Size 256 px" in shown()
-    )
+    assert "Import" in shown() and "Picture known.png Seed 1 Quality Standard Sampler DPM++" in shown()
+    assert "Symmetric Off Triangles 20000 Topology Triangles Texture Size 256 px" in shown()
+    assert "Export…" not in shown()
+    meshes()[0].select_set(True)
+    assert "Engine Format Export…" in shown()
+
+
+def test_rows_of_one_picture_say_how_they_differ(no_jobs):
+    first = settle(generate())
+    assert "Triangles 20000" not in shown()
+    settings().triangles = 800
+    bpy.ops.orbitmesh.build(job=first.id)
+    settle(open_entry())
+    assert "Triangles 20000" in shown() and "Triangles 800" in shown() and "Seed 0" not in shown()
+    settings().seed, settings().elevation = 42, 0
+    settle(generate(views_only=True))
+    assert "Seed 42, Path from 0° (-30° to 30°)" in shown() and "Seed 0, Triangles 800, Path from 10°" in shown()
 
 
 def test_views_are_shown_and_only_the_chosen_picture_can_be_rerolled(no_jobs, pictures):
-    settings().seed = 42
     settle(generate(views_only=True))
-    assert "Seed 42" in shown() and "Build Prop Re-roll" in shown()
+    assert "Build Prop Re-roll" in shown()
     assert len(drawn().icons) == 4  # the picture, the cut-out, one view and all 21
     bpy.ops.orbitmesh.open_picture(filepath=str(pictures / "deep.png"))
     assert "Build Prop" in shown() and "Re-roll" not in shown()

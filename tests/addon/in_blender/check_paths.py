@@ -1,10 +1,11 @@
 import bpy
 import numpy as np
 import pytest
-from extension import part, settings
+from extension import draw, part, settings
 
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import Orbit, camera_to_world
+from orbitmesh_protocol.path import ring_radius
 
 
 def read():
@@ -118,7 +119,9 @@ def test_the_overlay_follows_an_edit_and_shows_what_was_filled_in():
 
 
 def test_impossible_curves_say_how_to_mend_them():
-    bpy.ops.orbitmesh.draw_path()
+    bpy.ops.orbitmesh.add_orbit()
+    settings().path.data.splines.clear()
+    bpy.ops.object.mode_set(mode="EDIT")
     with pytest.raises(OrbitmeshError, match="Draw one line"):
         read()
     bpy.ops.curve.primitive_nurbs_path_add()
@@ -127,6 +130,38 @@ def test_impossible_curves_say_how_to_mend_them():
     bpy.ops.curve.primitive_bezier_circle_add()
     part("overlay").refresh(bpy.context.scene)
     assert "2 separate pieces" in part("overlay").shown.problem
+
+
+def test_a_stroke_rises_inside_the_level_ring_and_dips_outside_it():
+    bpy.context.scene.cursor.location = (3, 4, 5)
+    turn = np.linspace(0, 2 * np.pi, 200)
+    radius = ring_radius(10 + 30 * np.sin(turn))
+    spots = np.stack([radius * np.sin(turn), -radius * np.cos(turn)], 1)
+    draw(spots.tolist())
+    path = read()
+    np.testing.assert_allclose(path.orbit.elevations_deg, Orbit.named("sine", 10).elevations_deg, atol=1.5)
+    assert (*path.centre, path.distance) == pytest.approx((3, 4, 5, 2), abs=1e-4) and not any(path.filled)
+    with pytest.raises(RuntimeError, match="too short"):
+        draw([(1, 1)])
+
+
+@pytest.mark.parametrize("kind", ["BEZIER", "NURBS", "POLY"])
+def test_the_elevation_field_raises_the_whole_path(kind):
+    curve = sine(kind)
+    curve.location, curve.scale = (1, 2, 3), (2, 2, 2)
+    before = read()
+    settings().path_elevation = np.radians(25)
+    path = read()
+    assert np.degrees(settings().path_elevation) == pytest.approx(25, abs=0.01)
+    np.testing.assert_allclose(path.orbit.elevations_deg, np.add(before.orbit.elevations_deg, 15), atol=0.5)
+    assert (*path.centre, path.distance) == pytest.approx((*before.centre, before.distance), abs=0.01)
+
+
+def test_the_elevation_field_sets_the_default_orbit_and_the_next_one_added():
+    settings().elevation = np.radians(25)
+    assert read().orbit == Orbit.named("sine", 25)
+    bpy.ops.orbitmesh.add_orbit()
+    assert read().orbit.elevations_deg[-1] == pytest.approx(25, abs=1e-3)
 
 
 def test_a_deleted_curve_gives_way_to_the_default_orbit():

@@ -79,3 +79,17 @@ def add_image_empty(image):
     bpy.context.view_layer.objects.active = empty
     empty.select_set(True)
     return empty
+
+
+def draw(spots):
+    bpy.ops.orbitmesh.draw_path(stroke=[{"name": "", "loc": spot, "time": 0} for spot in spots])
+
+
+def add_crate(lods=2):
+    """The light pipeline's box, with every texture and two hulls, selected."""
+    settings().topology, settings().lods = "quads", lods
+    before = set(meshes())
+    settle(generate())
+    (crate,) = (obj for obj in set(meshes()) - before if not obj.parent)
+    crate.select_set(True)
+    return crate

@@ -1,0 +1,18 @@
+"""Blender's application handlers, gathered from the modules that need them."""
+
+import bpy
+
+from . import previews, texture_files, timer
+
+_HANDLERS = [pair for module in (previews, texture_files, timer) for pair in module.HANDLERS.items()]
+
+
+def register() -> None:
+    for event, handler in _HANDLERS:
+        getattr(bpy.app.handlers, event).append(handler)
+
+
+def unregister() -> None:
+    for event, handler in _HANDLERS:
+        getattr(bpy.app.handlers, event).remove(handler)
+    texture_files.pack_all()  # the file may be saved without us

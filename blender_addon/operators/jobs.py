@@ -1,0 +1,83 @@
+# mypy: disable-error-code="arg-type, attr-defined, override, union-attr, valid-type"
+"""The buttons of the job list."""
+
+import bpy
+
+from ..timer import runtime
+from .base import BackendButton, Button, Context, JobButton, current_jobs, show_job
+
+
+class OpenJob(JobButton):
+    """Show or hide this job's details"""
+
+    bl_idname, bl_label, bl_options = "orbitmesh.open_job", "Details", {"INTERNAL"}
+
+    def run(self, context: Context) -> None:
+        browsing = context.window_manager.orbitmesh
+        browsing.open_job = "" if browsing.open_job == self.job else self.job
+
+
+class Cancel(JobButton):
+    """Stop this job. Views that it has drawn are kept"""
+
+    bl_idname, bl_label = "orbitmesh.cancel", "Cancel"
+
+    def run(self, context: Context) -> None:
+        current_jobs().cancel(self.entry)
+
+
+class Finish(JobButton):
+    """Stop refining, and make the prop from the shape so far"""
+
+    bl_idname, bl_label = "orbitmesh.finish", "Finish Now"
+
+    def run(self, context: Context) -> None:
+        current_jobs().finish(self.entry)
+
+
+class Fetch(JobButton):
+    """Bring this job's prop into the scene"""
+
+    bl_idname, bl_label = "orbitmesh.fetch", "Import"
+
+    def run(self, context: Context) -> None:
+        current_jobs().fetch(self.entry, context.scene)
+        show_job(context, self.entry)
+
+
+class Delete(JobButton):
+    """Remove this job and its results from the backend. Props in the scene stay"""
+
+    bl_idname, bl_label = "orbitmesh.delete", "Delete Job"
+
+    def invoke(self, context: Context, event: bpy.types.Event) -> set:
+        entry = runtime().entry(self.job)
+        if entry and entry.job and entry.job.viewset and not entry.job.fetched:
+            message = "Its result has not been imported."
+            return context.window_manager.invoke_confirm(self, event, message=message, confirm_text="Delete")
+        return self.execute(context)
+
+    def run(self, context: Context) -> None:
+        current_jobs().delete(self.entry)
+
+
+class CancelAll(Button):
+    """Cancel every unfinished job that was started from this file"""
+
+    bl_idname, bl_label = "orbitmesh.cancel_all", "Cancel All"
+
+    def run(self, context: Context) -> None:
+        for entry in reversed(current_jobs().awaited()):
+            current_jobs().cancel(entry)
+
+
+class Refresh(BackendButton):
+    """Read the backend's job list again"""
+
+    bl_idname, bl_label = "orbitmesh.refresh", "Refresh"
+
+    def run(self, context: Context) -> None:
+        current_jobs().refresh()
+
+
+CLASSES = (OpenJob, Cancel, Finish, Fetch, Delete, CancelAll, Refresh)

@@ -1,0 +1,7 @@
+"""The sidebar's panels, in the order in which they stand."""
+
+from .job_list import JobList
+from .main import Main
+from .prop import ExportPanel, RecordPanel
+
+CLASSES = (Main, ExportPanel, JobList, RecordPanel)

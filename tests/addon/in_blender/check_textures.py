@@ -1,0 +1,76 @@
+"""Textures are files for Blender's own exporters, and packed in every saved .blend file."""
+
+import os
+import shutil
+from pathlib import Path
+
+import bpy
+import pytest
+from extension import MODULE, add_crate, part
+
+pytestmark = pytest.mark.usefixtures("light")
+
+
+def albedo():
+    return bpy.data.images["known_albedo"]
+
+
+def lose_the_files():
+    for image in bpy.data.images:
+        if image.name.startswith("known_"):
+            shutil.rmtree(part("images").file_path(image).parent)
+
+
+@pytest.mark.parametrize("mode", ["AUTO", "COPY", "embedded"])
+def test_blenders_own_exporters(mode, tmp_path):
+    """read_back.py looks at what they wrote."""
+    add_crate(lods=0)
+    if mode == "COPY":
+        bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"))
+        bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
+    folder = Path(os.environ["SENT"], f"own {mode}")
+    folder.mkdir()
+    options = {"path_mode": "COPY", "embed_textures": True} if mode == "embedded" else {"path_mode": mode}
+    bpy.ops.export_scene.fbx(filepath=str(folder / "scene.fbx"), **options)
+    if mode != "embedded":
+        bpy.ops.wm.obj_export(filepath=str(folder / "scene.obj"), **options)
+
+
+@pytest.mark.parametrize("fate", ["unchanged", "painted", "painted and saved", "file deleted", "add-on disabled"])
+def test_a_saved_file_opens_with_its_textures_on_another_machine(fate, tmp_path):
+    add_crate()
+    red = 10 / 255
+    assert albedo().pixels[0] == pytest.approx(red)
+    if fate.startswith("painted"):
+        albedo().pixels[0] = red = 1
+    if fate == "painted and saved":
+        albedo().save()
+    if fate == "file deleted":
+        part("images").file_path(albedo()).unlink()
+    if fate == "add-on disabled":
+        bpy.ops.preferences.addon_disable(module=MODULE)
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"))
+    if fate == "add-on disabled":
+        bpy.ops.preferences.addon_enable(module=MODULE)
+    assert albedo().pixels[0] == pytest.approx(red)
+    lose_the_files()
+    bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
+    assert albedo().pixels[0] == pytest.approx(red) and part("images").file_path(albedo()).is_file()
+    assert bpy.data.images["known_roughness"].pixels[0] == pytest.approx(140 / 255)
+
+
+def test_paint_in_one_file_does_not_reach_an_earlier_copy(tmp_path):
+    add_crate()
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "earlier.blend"))
+    albedo().pixels[0] = 1
+    albedo().save()
+    bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "earlier.blend"))
+    assert albedo().pixels[0] == pytest.approx(10 / 255)
+
+
+def test_a_texture_that_the_artist_moves_elsewhere_is_left_alone(tmp_path):
+    add_crate()
+    albedo().filepath = shutil.copy(albedo().filepath, str(tmp_path / "mine.png"))
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"), relative_remap=False)
+    bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
+    assert part("images").file_path(albedo()) == tmp_path / "mine.png" and not albedo().packed_file
