@@ -1,86 +1,34 @@
-"""Times SV3D's sampler against stock diffusers' video UNet, on random weights and with no network.
+"""Times SV3D from one step to 21 decoded views and a distillation call, on random weights and with no network.
 
     python benchmarks/sampler.py [--device cuda:0] [--memory-gb 8] [--no-compile]
 
 A GPU runs the real shapes at 576 px. A CPU runs the tests' narrow widths at 64 px, as a check of this script.
 """
 
-import argparse
 import gc
 import math
-import statistics
 import time
 import warnings
-import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
+import stand_ins
 import torch
 import torch.nn.functional as F
+import unet
+from einops import rearrange
+from measuring import Rows, Timing, chosen_device, device_parser, measure, print_table
 from torch import Tensor
-from torch.nn.attention import sdpa_kernel
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from orbitmesh.runtime.devices import pick_device
-from orbitmesh.sv3d.blocks import SPATIAL_KERNELS
-from orbitmesh.sv3d.checkpoint import UNET_HEAD, Sizes
+from orbitmesh.sv3d.checkpoint import UNET_HEAD_WIDTH, Sizes
 from orbitmesh.sv3d.memory import Plan
 from orbitmesh.sv3d.model import SV3D
-from orbitmesh.sv3d.networks import Networks
 from orbitmesh.sv3d.sampler import guided
+from orbitmesh_protocol.options import ViewOptions
 from orbitmesh_protocol.orbit import FRAMES, Orbit
 
-TINY = Sizes(unet_width=64, vae_width=32, clip_width=160, clip_layers=2, context_width=96)
 ORBIT = Orbit.named()
-SIGMA = 2.0
-
-
-@dataclass(frozen=True)
-class Timing:
-    seconds: float
-    peak_gb: float | None  # all that PyTorch held on the GPU, weights included
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.3f} s" + ("" if self.peak_gb is None else f", peak {self.peak_gb:.1f} GB")
-
-
-def measure(work: Callable[[], object], device: torch.device, repeats: int = 3, warm: bool = False) -> Timing:
-    """The median of `repeats` runs, after one that is not counted unless the work is `warm` already."""
-    cuda, seconds = device.type == "cuda", []
-    if not warm:
-        work()
-    if cuda:
-        torch.cuda.synchronize(device)
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats(device)
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        if cuda:
-            torch.cuda.synchronize(device)
-        seconds.append(time.perf_counter() - start)
-    return Timing(statistics.median(seconds), torch.cuda.max_memory_reserved(device) / 1e9 if cuda else None)
-
-
-def random_networks(plan: Plan, tiny: bool) -> Networks:
-    """Weights that keep activations near unit size, and that are the same in float16 and float32."""
-
-    def weight(name: str, shape: torch.Size) -> Tensor:
-        generator = torch.Generator(plan.device).manual_seed(zlib.crc32(name.encode()))
-        normal = torch.randn(shape, generator=generator, device=plan.device)
-        if len(shape) > 1:
-            return (normal / math.sqrt(math.prod(shape[1:]))).half()
-        return (0.1 * normal + name.endswith("weight")).half()
-
-    networks = Networks(TINY if tiny else Sizes())
-    networks.fill(weight, plan)
-    return networks
-
-
-def random_model(device: str | torch.device, tiny: bool, plan: Plan | None = None) -> SV3D:
-    """sv3d_p with random weights, under the plan that a real checkpoint would get."""
-    plan = plan or Plan.choose(pick_device(str(device)))
-    return SV3D.from_networks(random_networks(plan, tiny), plan)
+FUSED_KERNELS = (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION)
 
 
 def random_picture(size: int) -> np.ndarray:
@@ -88,36 +36,23 @@ def random_picture(size: int) -> np.ndarray:
 
 
 @torch.no_grad()
-def stock_step(plan: Plan, tiny: bool, size: int) -> Timing:
-    """Both guidance branches through diffusers' own forward pass, which does the same work for one vector a video."""
-    plan = Plan(plan.device, plan.dtype)
-    unet = random_networks(plan, tiny).unet
-    x, context, ids = (
-        torch.randn(shape, device=plan.device, dtype=plan.dtype)
-        for shape in ((2, FRAMES, 8, size // 8, size // 8), (2, 1, unet.config.cross_attention_dim), (2, 5))
-    )
-    return measure(lambda: unet(x, math.log(SIGMA) / 4, context, ids), plan.device)
-
-
-@torch.no_grad()
 def guided_step(model: SV3D, size: int, repeats: int = 3) -> tuple[Timing, Tensor]:
     """One step's time, and its denoised latents."""
     conditioning = model.condition(random_picture(size), ORBIT)
     noise = torch.randn((FRAMES, *conditioning.latent.shape), generator=torch.Generator().manual_seed(0))
-    z = (noise * math.hypot(SIGMA, 1)).to(model.plan.device)
+    z = (noise * math.hypot(unet.SIGMA, 1)).to(model.plan.device)
     with model.denoiser.given(conditioning) as denoise:
-        denoised = guided(denoise, z, SIGMA).cpu()
-        return measure(lambda: guided(denoise, z, SIGMA), model.plan.device, repeats, warm=True), denoised
+        return unet.timed(lambda: guided(denoise, z, unet.SIGMA), model.plan.device, repeats)
 
 
-def relative_error(ours: Tensor, reference: Tensor) -> float:
-    return float((ours - reference).abs().max() / reference.abs().max())
-
-
-def whole_orbit(model: SV3D, size: int, steps: int = 50) -> Timing:
+def whole_orbit(model: SV3D, size: int, options: ViewOptions) -> Timing:
     """From the framed picture to 21 decoded views."""
-    model.sample(random_picture(size), ORBIT, steps=1)
-    return measure(lambda: model.sample(random_picture(size), ORBIT, steps), model.plan.device, 1, warm=True)
+
+    def sample(steps: int) -> None:
+        model.sample(random_picture(size), ORBIT, steps, sampler=options.sampler)
+
+    sample(1)
+    return measure(lambda: sample(options.step_count), model.plan.device, 1, warm=True)
 
 
 def distillation(model: SV3D, size: int) -> Timing:
@@ -128,13 +63,13 @@ def distillation(model: SV3D, size: int) -> Timing:
     return measure(lambda: distil(renders, mask, ORBIT, torch.Generator()).backward(), model.plan.device, 1)
 
 
-def attention_kernels(device: torch.device, size: int) -> Iterator[tuple[str, str]]:
-    """Each kernel on the first level's two attentions, to check the order of preference in sv3d/blocks.py."""
-    pixels, heads = (size // 8) ** 2, Sizes.unet_width // UNET_HEAD
-    qkv = torch.randn((FRAMES, pixels, 3, heads, UNET_HEAD), device=device, dtype=torch.float16)
-    for sequences in (qkv, qkv.transpose(0, 1)):
-        q, k, v = sequences.permute(2, 0, 3, 1, 4)
-        for kernel in SPATIAL_KERNELS[:-1]:
+def attention_kernels(device: torch.device, size: int) -> Rows:
+    """Each kernel on the first level's two attentions, to check the choices in sv3d/blocks.py."""
+    pixels, heads = (size // 8) ** 2, Sizes.unet_width // UNET_HEAD_WIDTH
+    qkv = torch.randn((FRAMES, pixels, 3, heads, UNET_HEAD_WIDTH), device=device, dtype=torch.float16)
+    for sequences in ("frames heads pixels", "pixels heads frames"):
+        q, k, v = rearrange(qkv, f"frames pixels qkv heads d -> qkv {sequences} d")
+        for kernel in FUSED_KERNELS:
             try:
                 with sdpa_kernel(kernel), warnings.catch_warnings(action="ignore"):
                     timing = measure(lambda: F.scaled_dot_product_attention(q, k, v), device, 9)  # noqa: B023
@@ -144,80 +79,41 @@ def attention_kernels(device: torch.device, size: int) -> Iterator[tuple[str, st
             yield f"{kernel.name.lower()}, {q.shape[2]:,} tokens", result
 
 
-def rows(device: torch.device, compiled: bool = True, steps: int = 50) -> Iterator[tuple[str, str]]:
-    """(what, result) for each measurement, as it is made."""
+def rows(device: torch.device, compiled: bool = True) -> Rows:
     plan = Plan.choose(device)
-    tiny = device.type != "cuda"
-    size, precision = 64 if tiny else 576, str(plan.dtype).removeprefix("torch.")
-    yield "Model", f"random weights, {'narrow' if tiny else 'real'} shapes, {size} px, {precision}"
-    yield "Plan", "low memory" if plan.low_memory else "everything on the device"
+    cuda = device.type == "cuda"
+    sizes, size = (Sizes(), ViewOptions.size) if cuda else (stand_ins.NARROW, 64)
+    yield "Model", f"random weights, {'real' if cuda else 'narrow'} shapes, {size} px"
+    yield "Plan", "low memory" if plan.low_memory else "roomy"
 
-    stock = reference = None
+    reference = None
     # Neither the stock forward pass nor float32 fits a small card.
-    if tiny or not plan.low_memory:
-        stock = stock_step(plan, tiny, size)
-        yield "Guided step, stock diffusers", str(stock)
+    if not (cuda and plan.low_memory):
+        yield from unet.time_rows(plan, sizes, size, compiled and cuda, repeats=5 if cuda else 1)
+        gc.collect()
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            _, reference = guided_step(random_model(device, tiny, Plan(device, low_memory=True)), size, repeats=1)
+            _, reference = guided_step(stand_ins.random_sv3d(Plan(device, low_memory=True), sizes), size, repeats=1)
         gc.collect()
 
-    def step(name: str, model: SV3D) -> Iterator[tuple[str, str]]:
-        timing, denoised = guided_step(model, size)
-        if stock is None or reference is None:
-            yield name, f"{timing}; stock and float32 not measured in this memory"
-            return
-        yield name, f"{timing}; {stock.seconds / timing.seconds:.2f}x stock's speed"
-        if not tiny:
-            yield f"{name}: error against our float32", f"{relative_error(denoised, reference):.1e}"
-
-    model = random_model(device, tiny, plan)
-    yield from step("Guided step, ours", model)
-    if tiny and reference is not None:
-        _, halved = guided_step(random_model(device, tiny, Plan(device, torch.float16)), size, repeats=1)
-        yield "Guided step in float16: error against our float32", f"{relative_error(halved, reference):.1e}"
+    model = stand_ins.random_sv3d(plan, sizes)
     start = time.perf_counter()
     if compiled and model.compile(size):
         yield "Compiling", f"{time.perf_counter() - start:.0f} s"
-        yield from step("Guided step, ours, compiled", model)
-    yield f"{FRAMES} views, {steps} steps, decoded", str(whole_orbit(model, size, steps))
+    timing, denoised = guided_step(model, size)
+    yield "Guided step, under this plan", str(timing)
+    if reference is not None:
+        yield "Its error against our float32", f"{(denoised - reference).abs().max() / reference.abs().max():.1e}"
+    options = ViewOptions(steps=None if cuda else 2)
+    yield f"{FRAMES} views, {options.step_count} steps, decoded", str(whole_orbit(model, size, options))
     yield "One distillation call", str(distillation(model, size))
-    if not tiny:
+    if cuda:
         yield from attention_kernels(device, size)
 
 
-def device_parser(description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--device")
-    parser.add_argument("--memory-gb", type=float, help="cap PyTorch's share of the GPU, to act as a smaller card")
-    parser.add_argument("--no-compile", action="store_true")
-    return parser
-
-
-def chosen_device(arguments: argparse.Namespace) -> torch.device:
-    device = pick_device(arguments.device)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        if arguments.memory_gb:
-            total = torch.cuda.get_device_properties(device).total_memory
-            torch.cuda.set_per_process_memory_fraction(min(1.0, arguments.memory_gb * 1e9 / total), device)
-    return device
-
-
-def print_table(device: torch.device, table: Iterator[tuple[str, str]]) -> None:
-    cuda = device.type == "cuda"
-    hardware = torch.cuda.get_device_name(device) if cuda else f"CPU, {torch.get_num_threads()} threads"
-    print(f"| Measurement | {hardware}, torch {torch.__version__} |\n|---|---|")
-    for name, result in table:
-        print(f"| {name} | {result} |", flush=True)
-    print(flush=True)
-
-
 def main() -> None:
-    parser = device_parser(__doc__)
-    parser.add_argument("--steps", type=int, default=50)
-    arguments = parser.parse_args()
+    arguments = device_parser(__doc__).parse_args()
     device = chosen_device(arguments)
-    print_table(device, rows(device, not arguments.no_compile, arguments.steps))
+    print_table(device, rows(device, not arguments.no_compile))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
     python benchmarks/speed.py [--device cuda:0] [--memory-gb 8] [--no-compile] [--only gpu|cpu] [--views VIEWS]
 
 Without a GPU, `--only gpu` runs the first table on narrow models at draft, as a check of this script.
+
+Goals on an H100, warm: a step twice as fast as stock diffusers', 21 views in 5 s, and picture to prop in 15 s.
 """
 
 import gc
@@ -12,7 +14,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
@@ -24,6 +26,7 @@ from unittest.mock import patch
 import sampler
 import stand_ins
 import torch
+from measuring import Rows, chosen_device, device_parser, measure, print_table
 
 from orbitmesh.events import Event, Preview, Progress, Report
 from orbitmesh.inputs.views import read_views
@@ -31,12 +34,13 @@ from orbitmesh.pipeline import Pipeline
 from orbitmesh.presets import PRESETS
 from orbitmesh.render import backends
 from orbitmesh.render.viewset import ViewSet
+from orbitmesh.sv3d.checkpoint import Sizes
+from orbitmesh.sv3d.memory import Plan
 from orbitmesh_protocol.options import QUALITIES, MeshOptions, ViewOptions, default_steps
 from orbitmesh_protocol.orbit import Orbit
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CPU = torch.device("cpu")
-Rows = Iterator[tuple[str, str]]
 
 
 def timed(job: Callable[[Report], object], device: torch.device) -> str:
@@ -57,7 +61,7 @@ def timed(job: Callable[[Report], object], device: torch.device) -> str:
             meshing = now if event.stage == "coarse" else meshing
             stage, last = event.stage, now
 
-    timing = sampler.measure(lambda: (job(report), report(Progress("end", 0, 0))), device, 1, warm=True)
+    timing = measure(lambda: (job(report), report(Progress("end", 0, 0))), device, 1, warm=True)
     if device.type == "cpu":
         timing = replace(timing, peak_gb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
     parts = ", ".join(f"{name} {seconds:.1f}" for name, seconds in stages.items() if name != "start")
@@ -73,9 +77,10 @@ def warm_pipeline(device: torch.device, views: ViewSet, **arguments: object) -> 
 
 def gpu_rows(device: torch.device, views: ViewSet, compiled: bool) -> Rows:
     tiny = device.type != "cuda"
-    yield from sampler.rows(device, compiled, 2 if tiny else 50)
+    yield from sampler.rows(device, compiled)
     gc.collect()
-    model = stand_ins.TimedViews(sampler.random_model(device, tiny), views, 64 if tiny else ViewOptions.size)
+    sv3d = stand_ins.random_sv3d(Plan.choose(device), stand_ins.NARROW if tiny else Sizes())
+    model = stand_ins.TimedViews(sv3d, views, 64 if tiny else ViewOptions.size)
     if compiled:
         model.model.compile()
     short = {name: replace(PRESETS["draft"], predict_normals=p.predict_normals) for name, p in PRESETS.items()}
@@ -106,23 +111,23 @@ def cpu_rows(views: ViewSet) -> Rows:
         job = partial(pipeline.props, views, MeshOptions(quality, triangles))
         yield f"Views to asset, {quality}, {triangles:,} triangles", timed(job, CPU)
     start = partial(subprocess.run, [sys.executable, "-m", "orbitmesh", "--help"], check=True, capture_output=True)
-    yield "`orbitmesh --help`", str(sampler.measure(start, CPU, 9))
+    yield "`orbitmesh --help`", str(measure(start, CPU, 9))
 
 
 def cpu_table(views: ViewSet) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     torch.set_num_threads(2)
-    sampler.print_table(CPU, cpu_rows(views))
+    print_table(CPU, cpu_rows(views))
 
 
 def main() -> None:
-    parser = sampler.device_parser(__doc__)
+    parser = device_parser(__doc__)
     parser.add_argument("--only", choices=("gpu", "cpu"))
     parser.add_argument("--views", type=Path, default=EXAMPLES / "orbit", help="for the CPU table")
     arguments = parser.parse_args()
-    device = sampler.chosen_device(arguments)
+    device = chosen_device(arguments)
     if arguments.only == "gpu" or (device.type == "cuda" and not arguments.only):
-        sampler.print_table(device, gpu_rows(device, read_views(EXAMPLES / "orbit"), not arguments.no_compile))
+        print_table(device, gpu_rows(device, read_views(EXAMPLES / "orbit"), not arguments.no_compile))
     elif not arguments.only:
         print("The GPU table was not measured: there is no CUDA device.\n", flush=True)
     if arguments.only != "gpu":

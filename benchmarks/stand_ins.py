@@ -1,6 +1,8 @@
 """Models of the real shapes with random weights, so that a job can be timed with no network."""
 
+import math
 import tempfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +15,40 @@ from orbitmesh.inputs.picture import on_white
 from orbitmesh.reconstruct.perceptual import BLOCKS, VGG_FILE, VGG_REPO, Perceptual
 from orbitmesh.render.viewset import ViewSet
 from orbitmesh.runtime import weights
+from orbitmesh.sv3d.checkpoint import Sizes
+from orbitmesh.sv3d.memory import Plan
 from orbitmesh.sv3d.model import SV3D
+from orbitmesh.sv3d.networks import Networks
+
+NARROW = Sizes(unet_width=64, vae_width=32, clip_width=160, clip_layers=2, context_width=96)
+_POOL = 2**25  # more numbers than the largest tensor has
+
+
+class RandomWeights:
+    """Weights that keep activations near unit size, and that are the same in float16 and float32.
+
+    Each is a stretch of one pool of normal numbers, which is much quicker than drawing 2.3 billion.
+    """
+
+    def __init__(self) -> None:
+        self.pool = torch.randn(_POOL, generator=torch.Generator().manual_seed(0))
+
+    def __call__(self, name: str, shape: torch.Size) -> torch.Tensor:
+        start = zlib.crc32(name.encode()) % (_POOL - shape.numel())
+        normal = self.pool[start : start + shape.numel()].view(shape)
+        if len(shape) > 1:
+            return (normal / math.sqrt(shape[1:].numel())).half()
+        return (0.1 * normal + name.endswith("weight")).half()
+
+
+def random_networks(plan: Plan, sizes: Sizes) -> Networks:
+    networks = Networks(sizes)
+    networks.fill(RandomWeights(), plan)
+    return networks
+
+
+def random_sv3d(plan: Plan, sizes: Sizes) -> SV3D:
+    return SV3D.from_networks(random_networks(plan, sizes), plan)
 
 
 @dataclass(frozen=True)

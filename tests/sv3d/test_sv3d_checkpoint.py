@@ -6,6 +6,8 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from orbitmesh.events import ignore
+from orbitmesh.runtime.failures import explain
+from orbitmesh.sv3d import checkpoint
 from orbitmesh.sv3d.checkpoint import NotSV3D, Sizes, locate
 from orbitmesh.sv3d.keys import CLIP, DECODER, UNET
 from orbitmesh.sv3d.memory import Plan
@@ -82,6 +84,16 @@ def test_other_files_are_refused(tmp_path):
     (tmp_path / "page.safetensors").write_text("<html>Please log in</html>")
     assert "not a safetensors file" in refusal(tmp_path / "page.safetensors")
     assert "no checkpoint file" in refusal(tmp_path / "absent.safetensors")
+
+
+def test_a_small_paging_file_is_not_blamed_on_the_checkpoint(monkeypatch):
+    def safe_open(*_, **__):
+        raise OSError("The paging file is too small for this operation to complete. (os error 1455)")
+
+    monkeypatch.setattr(checkpoint, "safe_open", safe_open)
+    with pytest.raises(OSError) as caught:
+        SV3D.load(tiny_checkpoint(), "cpu")
+    assert "ran out of memory" in explain(caught.value)
 
 
 def test_a_named_checkpoint_is_checked_and_not_downloaded(hub, tmp_path):

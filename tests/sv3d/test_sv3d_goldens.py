@@ -111,8 +111,13 @@ def test_frames(tiny, golden, variant, plan):
     assert np.array_equal(frames[20], gold["image"])
 
 
-def test_the_low_memory_plan_denoises_alike(tiny, golden):
+def test_the_low_memory_plan_denoises_alike(tiny, golden, branches_in_turn):
     assert denoiser_error(tiny(low_memory=True), golden()) < TOLERANCE
+
+
+def test_the_operators_that_a_gpu_or_a_trainer_takes_denoise_alike(tiny, golden):
+    with torch.enable_grad():
+        assert denoiser_error(tiny(), golden()) < TOLERANCE
 
 
 def test_float16_is_as_close_as_upstreams(tiny, golden):
@@ -123,7 +128,7 @@ def test_float16_is_as_close_as_upstreams(tiny, golden):
 @pytest.mark.gpu
 @pytest.mark.parametrize("low_memory", [False, True])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, TOLERANCE), (torch.float16, 4e-3)])
-def test_denoiser_on_cuda(tiny, golden, dtype, tolerance, low_memory):
+def test_denoiser_on_cuda(tiny, golden, branches_in_turn, dtype, tolerance, low_memory):
     model = tiny(device="cuda", dtype=dtype, low_memory=low_memory)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         assert denoiser_error(model, golden()) < tolerance

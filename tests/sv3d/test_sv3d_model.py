@@ -7,11 +7,8 @@ import pytest
 import torch
 
 from oracle import oracle
-from orbitmesh.events import Progress, ignore
+from orbitmesh.events import Progress
 from orbitmesh.sv3d.autoencoder import Autoencoder
-from orbitmesh.sv3d.blocks import Conv, group_norm
-from orbitmesh.sv3d.denoiser import CompileError, UNetDenoiser
-from orbitmesh.sv3d.memory import Plan
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import Orbit
 
@@ -96,7 +93,7 @@ def test_distillation_pulls_masked_pixels_towards_the_truth():
     torch.testing.assert_close(gradient * error.numel(), 8 * mask * error, atol=1e-4, rtol=0)
 
 
-def test_only_masked_frames_are_backpropagated_and_in_small_chunks():
+def test_only_masked_frames_are_backpropagated_and_one_at_a_time():
     model, with_gradient = oracle(draw_angles), []
 
     def moments(pixels):
@@ -108,7 +105,7 @@ def test_only_masked_frames_are_backpropagated_and_in_small_chunks():
     _, loss, gradient = distil(distiller, corner_mask([]))
     assert loss == 0 and not gradient.any() and not with_gradient
     distil(distiller, corner_mask([0, 3, 4, 11]))
-    assert with_gradient == [3, 1]
+    assert with_gradient == [1, 1, 1, 1]
 
 
 def test_distillation_on_the_tiny_checkpoint(tiny):
@@ -133,66 +130,3 @@ def test_distillation_on_cuda(tiny, low_memory):
 def test_sv3d_u_cannot_distil(tiny):
     with pytest.raises(OrbitmeshError, match="needs sv3d_p"):
         tiny("sv3d_u").distiller(PICTURE)
-
-
-def test_activations_keep_one_layout(tiny):
-    model, contiguous = tiny(), []
-    hooks = [
-        block.register_forward_hook(lambda _, __, output: contiguous.append(output.is_contiguous()))
-        for block in model.denoiser.unet.modules()
-        if type(block).__module__ == Conv.__module__
-    ]
-    with model.denoiser.given(model.condition(np.tile(PICTURE, (2, 2, 1)), ORBIT)) as denoise:
-        denoise(torch.zeros(21, 4, 16, 16), 1.0)
-    for hook in hooks:
-        hook.remove()
-    assert contiguous and all(contiguous)
-
-
-def test_group_norm_survives_variances_past_float16():
-    x = 3000 * torch.randn((3, 1, 4, 4, 64), generator=torch.Generator().manual_seed(0))
-    norm = torch.nn.GroupNorm(32, 64)
-    expected = norm(x.movedim((1, 4), (0, 1))).movedim((0, 1), (1, 4))
-    torch.testing.assert_close(group_norm(x.half(), norm.half(), temporal=True).float(), expected, atol=5e-3, rtol=0)
-
-
-def test_every_block_compiles_whole_and_no_later_run_compiles(tiny):
-    model, graphs, calls, events = tiny(), [], [], []
-
-    def backend(graph, _):
-        graphs.append(graph)
-        return lambda *arguments: calls.append(graph) or graph(*arguments)
-
-    def denoise(denoiser, picture):
-        conditioning = model.condition(picture, ORBIT)
-        with torch.no_grad(), denoiser.given(conditioning) as run:
-            return run(conditioning.latent * torch.linspace(-1, 1, 21)[:, None, None, None], 2.0)
-
-    assert not model.compile()
-    compiled = UNetDenoiser(model.denoiser.unet, model.plan)
-    compiled.compile(model.condition(255 - PICTURE, Orbit.named()), events.append, backend)
-    assert events == [Progress("load", block, 22 + 16) for block in range(22 + 16)]
-    calls.clear()
-    torch.testing.assert_close(denoise(compiled, PICTURE), denoise(model.denoiser, PICTURE))
-    denoise(compiled, np.tile(PICTURE, (2, 1, 1)))
-    assert (len(graphs), len(calls)) == (18, 22 + 16)
-
-
-def test_a_failing_compiler_changes_nothing(tiny):
-    def backend(*_):
-        raise RuntimeError("no C compiler")
-
-    model = tiny()
-    with pytest.raises(CompileError):
-        model.denoiser.compile(model.condition(PICTURE, ORBIT), ignore, backend)
-    assert not model.denoiser.compiled
-
-
-@pytest.mark.parametrize(
-    ("free_gb", "total_gb", "fraction", "low_memory"),
-    [(7, 8, 1, True), (11, 12, 1, True), (23, 24, 1, False), (9, 24, 1, True), (79, 80, 0.1, True)],
-)
-def test_the_plan_follows_the_memory_that_may_be_used(monkeypatch, free_gb, total_gb, fraction, low_memory):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free_gb * 1e9, total_gb * 1e9))
-    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda _: fraction)
-    assert Plan.choose(torch.device("cuda", 0)) == Plan(torch.device("cuda", 0), torch.float16, low_memory)

@@ -1,163 +1,152 @@
-"""The video UNet's blocks, rebuilt round the weights of diffusers' own.
+"""The video UNet's residual blocks and transformers, rebuilt round the parameters of diffusers' own.
 
-Activations are contiguous [frames, videos, height, width, channels] throughout. In that order a spatial convolution,
-a temporal convolution and both attentions each read a view of the same memory, so nothing is permuted by copying.
+What a block's `fold` gives depends on the weights alone, so a run computes it once and hands it to each `forward`.
 """
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
+from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from orbitmesh_protocol.orbit import FRAMES
 
 from .conditioning import sinusoid
+from .kernels import add_linear, geglu, linear
+from .layers import Activations, Conv, GroupNorm
 
-# In order of preference. cuDNN's is the kernel tuned for long sequences on recent cards. Over 21 frames most of a
-# tile is padding, and the memory-efficient kernel has the smallest tiles.
-SPATIAL_KERNELS = [
-    SDPBackend.CUDNN_ATTENTION,
-    SDPBackend.FLASH_ATTENTION,
-    SDPBackend.EFFICIENT_ATTENTION,
-    SDPBackend.MATH,
-]
+# Over 21 frames most of a tile is padding, and the memory-efficient kernel has the smallest tiles. Over pixels PyTorch
+# chooses: it prefers cuDNN's kernel only on cards where that is known to work, and elsewhere that kernel may raise.
 TEMPORAL_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 
-
-def _frozen(weight: Tensor) -> nn.Parameter:
-    return nn.Parameter(weight, requires_grad=False)
-
-
-def group_norm(x: Tensor, norm: nn.GroupNorm, temporal: bool = False, offset: Tensor | None = None) -> Tensor:
-    """`norm(x + offset)` over each frame, or over each video if `temporal`. `offset` is [frames, videos, channels].
-
-    The groups' moments follow from each channel's, so `x` is read as it lies and the offset costs no pass over it.
-    """
-    groups = (norm.num_groups, -1)
-    # A variance can overflow float16 where its root does not.
-    std, mean = (moment.float() for moment in torch.std_mean(x.flatten(2, 3), 2, correction=0))
-    shift = torch.zeros_like(mean) if offset is None else offset.float()
-    std, mean, shift = (value.unflatten(2, groups) for value in (std, mean + shift, shift))
-    over = (0, 3) if temporal else (3,)
-    centre = mean.mean(over, keepdim=True)
-    variance = (std.square() + (mean - centre).square()).mean(over, keepdim=True)
-    scale = norm.weight.view(groups) * (variance + norm.eps).rsqrt()
-    bias = norm.bias.view(groups) + (shift - centre) * scale
-    bias, scale = (value.flatten(2)[:, :, None, None].to(x.dtype) for value in (bias, scale))
-    return torch.addcmul(bias, x, scale).contiguous()
-
-
-class Conv(nn.Module):
-    """A spatial convolution, or a temporal one run as a 2D convolution over frames and pixels."""
-
-    def __init__(self, stock: Any) -> None:
-        super().__init__()
-        self.temporal = stock.weight.ndim == 5
-        weight = stock.weight[..., 0] if self.temporal else stock.weight
-        self.weight, self.bias = _frozen(weight.contiguous(memory_format=torch.channels_last)), stock.bias
-        self.stride, self.padding = stock.stride[:2], stock.padding[:2]
-
-    def forward(self, x: Tensor) -> Tensor:
-        images = x.flatten(1, 3)[None] if self.temporal else x.flatten(0, 1)
-        y = F.conv2d(images.permute(0, 3, 1, 2), self.weight, self.bias, self.stride, self.padding).permute(0, 2, 3, 1)
-        return y.reshape(x.shape) if self.temporal else y.unflatten(0, x.shape[:2])
-
-
-class Upsample(Conv):
-    def forward(self, x: Tensor) -> Tensor:
-        doubled = x[:, :, :, None, :, None].expand(-1, -1, -1, 2, -1, 2, -1)
-        return super().forward(doubled.flatten(4, 5).flatten(2, 3))
+Embedding = Float[Tensor, "frames videos width"]  # of the noise level and each frame's camera
+CrossAttended = Float[Tensor, "videos 1 1 channels"]
 
 
 class ResBranch(nn.Module):
     """What a spatial or a temporal residual block adds to its input."""
 
-    def __init__(self, stock: Any) -> None:
+    def __init__(self, stock: Any, temporal: bool) -> None:
         super().__init__()
-        self.norm1, self.norm2, self.project = stock.norm1, stock.norm2, stock.time_emb_proj
+        self.norm1, self.norm2 = GroupNorm(stock.norm1, temporal), GroupNorm(stock.norm2, temporal)
         self.conv1, self.conv2 = Conv(stock.conv1), Conv(stock.conv2)
+        self.project = stock.time_emb_proj
 
-    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        temporal = self.conv1.temporal
-        x = self.conv1(F.silu(group_norm(x, self.norm1, temporal), inplace=True))
-        return self.conv2(F.silu(group_norm(x, self.norm2, temporal, self.project(embedding)), inplace=True))
+    def offset_bias(self) -> Tensor:
+        """The first convolution's bias joins the embedding's, because cuDNN would add it in a pass of its own."""
+        return self.project.bias + self.conv1.bias
+
+    def forward(self, x: Activations, embedding: Embedding, offset_bias: Tensor) -> Activations:
+        x = self.conv1(F.silu(self.norm1(x), inplace=True), with_bias=False)
+        offset = linear(embedding, self.project.weight, offset_bias)
+        return self.conv2(F.silu(self.norm2(x, offset), inplace=True))
 
 
 class ResBlock(nn.Module):
     def __init__(self, stock: Any) -> None:
         super().__init__()
-        self.spatial, self.temporal = ResBranch(stock.spatial_res_block), ResBranch(stock.temporal_res_block)
+        self.spatial = ResBranch(stock.spatial_res_block, temporal=False)
+        self.temporal = ResBranch(stock.temporal_res_block, temporal=True)
         shortcut = stock.spatial_res_block.conv_shortcut
         self.shortcut = nn.Identity() if shortcut is None else Conv(shortcut)
-        self.temporal_share = _frozen(torch.sigmoid(-stock.time_mixer.mix_factor))
+        self.mix_factor = stock.time_mixer.mix_factor
 
-    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        x = self.shortcut(x) + self.spatial(x, embedding)
-        return torch.addcmul(x, self.temporal(x, embedding), self.temporal_share)
+    def fold(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.spatial.offset_bias(), self.temporal.offset_bias(), torch.sigmoid(-self.mix_factor)
+
+    def forward(
+        self, x: Activations, embedding: Embedding, spatial_bias: Tensor, temporal_bias: Tensor, temporal_share: Tensor
+    ) -> Activations:
+        x = self.spatial(x, embedding, spatial_bias).add_(self.shortcut(x))
+        return torch.addcmul(x, self.temporal(x, embedding, temporal_bias), temporal_share)
 
 
 class Attention(nn.Module):
-    """A block's self-attention, then its attention to the context, each added to the input."""
+    """A block's self-attention, then its cross-attention to the context, each added to the input."""
 
     def __init__(self, stock: Any, temporal: bool) -> None:
         super().__init__()
         own, cross = stock.attn1, stock.attn2
         self.temporal, self.heads, self.norm, self.out = temporal, own.heads, stock.norm1, own.to_out[0]
-        self.qkv = _frozen(torch.cat([own.to_q.weight, own.to_k.weight, own.to_v.weight]))
+        self.qkv = nn.Parameter(torch.cat([own.to_q.weight, own.to_k.weight, own.to_v.weight]), requires_grad=False)
         # A softmax over one token is 1, which leaves only the value and output projections.
         self.cross = nn.Sequential(cross.to_v, cross.to_out[0])
 
-    def forward(self, x: Tensor, crossed: Tensor) -> Tensor:
-        """`crossed` is `self.cross(context)`, [videos, 1, 1, channels]."""
-        qkv = F.linear(self.norm(x), self.qkv)
-        sequences = qkv.flatten(1, 3).transpose(0, 1) if self.temporal else qkv.flatten(2, 3).flatten(0, 1)
-        q, k, v = sequences.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
-        with sdpa_kernel(TEMPORAL_KERNELS if self.temporal else SPATIAL_KERNELS, set_priority=True):
+    def forward(self, x: Activations, cross_attended: CrossAttended) -> Activations:
+        sequences = "(videos h w) heads frames" if self.temporal else "(frames videos) heads (h w)"
+        q, k, v = rearrange(
+            linear(self.norm(x), self.qkv),
+            f"frames videos h w (qkv heads d) -> qkv {sequences} d",
+            qkv=3,
+            heads=self.heads,
+        )
+        with sdpa_kernel(TEMPORAL_KERNELS, set_priority=True) if self.temporal else nullcontext():
             attended = F.scaled_dot_product_attention(q, k, v)
-        y = self.out(attended.transpose(1, 2).flatten(2))
-        return (x + (y.transpose(0, 1) if self.temporal else y).view(x.shape)).add_(crossed)
+        attended = rearrange(attended, "batch heads tokens d -> batch tokens (heads d)")
+        if self.temporal:
+            # The sum puts the frames first again, at no cost of its own.
+            by_pixel = linear(attended, self.out.weight, self.out.bias)
+            x = x + rearrange(by_pixel, "pixels frames c -> frames pixels c").view(x.shape)
+        else:
+            x = add_linear(x, attended.view(x.shape), self.out)
+        return x.add_(cross_attended)
 
 
 class FeedForward(nn.Module):
     """A gated feed-forward layer added to its input. Its hidden layer is the largest tensor in the UNet."""
 
-    def __init__(self, norm: nn.Module, stock: Any, chunks: int) -> None:
+    def __init__(self, norm: nn.Module, stock: Any) -> None:
         super().__init__()
-        self.norm, self.widen, self.narrow, self.chunks = norm, stock.net[0].proj, stock.net[2], chunks
+        self.norm, self.widen, self.narrow = norm, stock.net[0].proj, stock.net[2]
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._run(x) if self.chunks == 1 else torch.cat([self._run(part) for part in x.chunk(self.chunks)])
-
-    def _run(self, x: Tensor) -> Tensor:
-        value, gate = self.widen(self.norm(x)).chunk(2, -1)
-        return x + self.narrow(F.gelu(gate).mul_(value))
+    def forward(self, x: Activations, chunk_tokens: int | None) -> Activations:
+        tokens = rearrange(x, "... c -> (...) c")
+        chunks = [
+            add_linear(chunk, geglu(self.norm(chunk), self.widen), self.narrow)
+            for chunk in tokens.split(chunk_tokens or len(tokens))
+        ]
+        return (chunks[0] if len(chunks) == 1 else torch.cat(chunks)).view(x.shape)
 
 
 class Transformer(nn.Module):
-    def __init__(self, stock: Any, chunks: int) -> None:
+    def __init__(self, stock: Any) -> None:
         super().__init__()
         spatial, temporal = stock.transformer_blocks[0], stock.temporal_transformer_blocks[0]
-        self.norm, self.project_in, self.project_out = stock.norm, stock.proj_in, stock.proj_out
+        self.norm, self.project_in, self.project_out = GroupNorm(stock.norm), stock.proj_in, stock.proj_out
         self.spatial_attention = Attention(spatial, temporal=False)
-        self.spatial_feed = FeedForward(spatial.norm3, spatial.ff, chunks)
-        self.temporal_feed_in = FeedForward(temporal.norm_in, temporal.ff_in, chunks)
+        self.spatial_feed_forward = FeedForward(spatial.norm3, spatial.ff)
+        self.temporal_feed_forward_in = FeedForward(temporal.norm_in, temporal.ff_in)
         self.temporal_attention = Attention(temporal, temporal=True)
-        self.temporal_feed = FeedForward(temporal.norm3, temporal.ff, chunks)
-        self.embed_frame = stock.time_pos_embed
-        self.spatial_share = _frozen(torch.sigmoid(stock.time_mixer.mix_factor))
+        self.temporal_feed_forward = FeedForward(temporal.norm3, temporal.ff)
+        self.embed_frame, self.mix_factor = stock.time_pos_embed, stock.time_mixer.mix_factor
 
-    def constants(self, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The arguments of `forward` that are the same at every step, from the videos' contexts [videos, width]."""
-        frames = sinusoid(torch.arange(FRAMES, device=context.device), self.norm.num_channels).to(context.dtype)
-        context = context[:, None, None]
-        positions = self.embed_frame(frames)[:, None, None, None]
-        return self.spatial_attention.cross(context), self.temporal_attention.cross(context), positions
+    def fold(self) -> tuple[Tensor, Tensor]:
+        weight = self.project_in.weight
+        frames = sinusoid(torch.arange(FRAMES, device=weight.device), len(weight)).to(weight.dtype)
+        return rearrange(self.embed_frame(frames), "frames c -> frames 1 1 1 c"), torch.sigmoid(self.mix_factor)
 
-    def forward(self, x: Tensor, spatial_context: Tensor, temporal_context: Tensor, positions: Tensor) -> Tensor:
-        spatial = self.project_in(group_norm(x, self.norm))
-        spatial = self.spatial_feed(self.spatial_attention(spatial, spatial_context))
-        temporal = self.temporal_feed_in(spatial + positions)
-        temporal = self.temporal_feed(self.temporal_attention(temporal, temporal_context))
-        return x + self.project_out(torch.lerp(temporal, spatial, self.spatial_share))
+    def cross_attend(self, context: Float[Tensor, "videos width"]) -> tuple[CrossAttended, CrossAttended]:
+        """What the spatial and the temporal cross-attention add, which is the same for every token and step."""
+        context = rearrange(context, "videos width -> videos 1 1 width")
+        return self.spatial_attention.cross(context), self.temporal_attention.cross(context)
+
+    def forward(
+        self,
+        x: Activations,
+        spatial_context: CrossAttended,
+        temporal_context: CrossAttended,
+        frame_positions: Tensor,
+        spatial_share: Tensor,
+        chunk_tokens: int | None,
+    ) -> Activations:
+        spatial = linear(self.norm(x), self.project_in.weight, self.project_in.bias)
+        spatial = self.spatial_attention(spatial, spatial_context)
+        spatial = self.spatial_feed_forward(spatial, chunk_tokens)
+        temporal = self.temporal_feed_forward_in(spatial + frame_positions, chunk_tokens)
+        temporal = self.temporal_attention(temporal, temporal_context)
+        temporal = self.temporal_feed_forward(temporal, chunk_tokens)
+        return add_linear(x, torch.lerp(temporal, spatial, spatial_share), self.project_out)

@@ -12,14 +12,15 @@ from safetensors import SafetensorError, safe_open
 from orbitmesh_protocol.errors import OrbitmeshError
 
 from ..events import Report
+from ..runtime.failures import is_out_of_memory
 from ..runtime.weights import SV3D_PAGE, SV3D_REPO, fetch, sv3d_filename
 from .keys import CLIP, ENCODER, UNET
 
 Shapes = Mapping[str, Sequence[int]]
 
 VECTOR_WIDTHS = {"sv3d_p": 1280, "sv3d_u": 256}
-UNET_HEAD = 64
-CLIP_HEAD = 80
+UNET_HEAD_WIDTH = 64
+CLIP_HEAD_WIDTH = 80
 NORM_GROUPS = 32
 
 
@@ -55,9 +56,9 @@ class Sizes:
         layer = re.compile(re.escape(CLIP) + r"transformer\.resblocks\.(\d+)\.")
         return cls(
             variant=variant,
-            unet_width=width(UNET + "input_blocks.0.0.weight", 0, UNET_HEAD),
+            unet_width=width(UNET + "input_blocks.0.0.weight", 0, UNET_HEAD_WIDTH),
             vae_width=width(ENCODER + "encoder.conv_in.weight", 0, NORM_GROUPS),
-            clip_width=width(CLIP + "proj", 0, CLIP_HEAD),
+            clip_width=width(CLIP + "proj", 0, CLIP_HEAD_WIDTH),
             clip_layers=len({match[1] for key in shapes if (match := layer.match(key))}) or 1,
             context_width=width(CLIP + "proj", 1),
         )
@@ -80,11 +81,13 @@ def open_checkpoint(path: Path) -> Iterator[tuple[Shapes, Any]]:
         with safe_open(path, framework="pt") as file:
             keys = file.keys()
             yield {key: file.get_slice(key).get_shape() for key in keys}, file.get_tensor
-    except SafetensorError as error:
-        raise OrbitmeshError(f"{path} is truncated, or is not a safetensors file ({error}). {remedy}") from None
     except NotSV3D as error:
         raise OrbitmeshError(f"{path} is not a complete SV3D checkpoint: {error}. {remedy}") from None
-    except OSError as error:
+    except (SafetensorError, OSError) as error:
+        if is_out_of_memory(error):
+            raise
+        if isinstance(error, SafetensorError):
+            raise OrbitmeshError(f"{path} is truncated, or is not a safetensors file ({error}). {remedy}") from None
         raise OrbitmeshError(f"Could not read {path}: {error}. Check the file's permissions.") from None
 
 

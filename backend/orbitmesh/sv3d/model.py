@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from einops import rearrange
+from jaxtyping import Float, UInt8
 from torch import Tensor, nn
 
 from orbitmesh_protocol.errors import OrbitmeshError
@@ -31,13 +33,16 @@ from .conditioning import ClipEmbedder, Conditioning, frame_vectors
 from .denoiser import CompileError, UNetDenoiser
 from .distill import Distiller
 from .memory import Plan
-from .sampler import SOLVERS, Denoiser, sample_latents
+from .sampler import SOLVERS, Denoiser, Latents, sample_latents
 from .unet import VideoUNet
 
 if TYPE_CHECKING:
     from .networks import Networks
 
+HALF_WHITE = 255 / 2  # takes 8-bit levels to the networks' -1..1
 SIDE_MULTIPLE = 64  # the VAE and the UNet each halve a picture three times
+
+Picture = UInt8[np.ndarray, "h w 3"]  # framed, and composited on white
 
 
 @dataclass(eq=False, repr=False)
@@ -68,7 +73,7 @@ class SV3D:
         return cls(
             networks.variant,
             ClipEmbedder(networks.clip, plan),
-            UNetDenoiser(VideoUNet(networks.unet, plan.feed_forward_chunks), plan),
+            UNetDenoiser(VideoUNet(networks.unet), plan),
             Autoencoder(nn.Sequential(networks.encoder, networks.quant_conv), networks.decoder),
             plan,
         )
@@ -76,15 +81,15 @@ class SV3D:
     @torch.no_grad()
     def sample(
         self,
-        image: np.ndarray,
+        image: Picture,
         orbit: Orbit | None,
         steps: int = OFFICIAL_STEPS,
         noise: np.ndarray | Tensor | None = None,
         seed: int = 0,
         report: Report = ignore,
         sampler: str = "euler",
-    ) -> np.ndarray:
-        """uint8 [21, h, w, 3] views of a framed uint8 [h, w, 3] picture, which is also the last of them.
+    ) -> UInt8[np.ndarray, "21 h w 3"]:
+        """Views of a picture, which is also the last of them.
 
         `noise` is unit-variance [21, 4, h/8, w/8]; without it, `seed` draws the same noise on every device.
         The defaults are the official sampler's. `sampler="dpmpp"` comes closer to the same views in half the steps.
@@ -108,8 +113,8 @@ class SV3D:
         report(Progress("views", steps, steps))
         return np.concatenate([*frames, image[None]])
 
-    def distiller(self, image: np.ndarray) -> Distiller:
-        """Masked score distillation towards the object in a framed uint8 [h, w, 3] picture."""
+    def distiller(self, image: Picture) -> Distiller:
+        """Masked score distillation towards the object in a picture."""
         if self.variant != "sv3d_p":
             raise OrbitmeshError(
                 f"Score distillation needs sv3d_p, because {self.variant} cannot follow an orbit. "
@@ -126,9 +131,9 @@ class SV3D:
             return False
         self.plan = replace(self.plan, low_memory=True)
         if isinstance(self.embed, ClipEmbedder):
-            self.embed = ClipEmbedder(self.embed.clip.to(self.plan.idle_device), self.plan)
+            self.embed = ClipEmbedder(self.plan.offload(self.embed.clip), self.plan)
         if isinstance(self.denoiser, UNetDenoiser):
-            self.denoiser = UNetDenoiser(self.denoiser.unet.to(self.plan.idle_device), self.plan)
+            self.denoiser = UNetDenoiser(self.plan.offload(self.denoiser.unet), self.plan)
         torch.cuda.empty_cache()
         return True
 
@@ -149,14 +154,14 @@ class SV3D:
                 return False
         return True
 
-    def condition(self, image: np.ndarray, orbit: Orbit | None) -> Conditioning:
+    def condition(self, image: Picture, orbit: Orbit | None) -> Conditioning:
         posed = self.variant == "sv3d_p"
         if posed and orbit is None:
             raise OrbitmeshError("sv3d_p needs an orbit, such as Orbit.named('sine').")
         return Conditioning(*self._read_picture(image), frame_vectors(orbit if posed else None).to(self.plan.device))
 
     @torch.no_grad()
-    def _read_picture(self, image: np.ndarray) -> tuple[Tensor, Tensor]:
+    def _read_picture(self, image: Picture) -> tuple[Float[Tensor, " width"], Float[Tensor, "channels h w"]]:
         """The picture's context token and latent."""
         if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape[2:] != (3,):
             raise OrbitmeshError("SV3D takes the picture as a uint8 array [height, width, 3], composited on white.")
@@ -164,13 +169,14 @@ class SV3D:
             check_number("picture's side", side, SIZE_PX)
             if side % SIDE_MULTIPLE:
                 raise OrbitmeshError(f"The picture's sides must be multiples of {SIDE_MULTIPLE}; one is {side}.")
-        pixels = torch.from_numpy(image.transpose(2, 0, 1).copy()).to(self.plan.device) / 127.5 - 1
+        pixels = torch.from_numpy(rearrange(image, "h w c -> c h w").copy()).to(self.plan.device) / HALF_WHITE - 1
         return self.embed(pixels), self.autoencoder.encode(pixels[None])[0]
 
-    def _to_frames(self, latents: Tensor) -> np.ndarray:
+    def _to_frames(self, latents: Latents) -> UInt8[np.ndarray, "frames h w 3"]:
         pixels = self.autoencoder.decode(latents / LATENT_SCALE)
         if not pixels.isfinite().all():
             raise OrbitmeshError(
                 "SV3D produced values that are not numbers. Its checkpoint may be damaged: download it again."
             )
-        return ((pixels.clamp(-1, 1) + 1) * 127.5).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+        levels = ((pixels.clamp(-1, 1) + 1) * HALF_WHITE).round().byte()
+        return rearrange(levels, "frames c h w -> frames h w c").cpu().numpy()

@@ -9,12 +9,14 @@ from diffusers.models.unets.unet_spatio_temporal_condition import UNetSpatioTemp
 from torch import Tensor, nn
 from transformers import CLIPVisionConfig, CLIPVisionModelWithProjection
 
-from .checkpoint import CLIP_HEAD, UNET_HEAD, VECTOR_WIDTHS, NotSV3D, Shapes, Sizes
+from .checkpoint import CLIP_HEAD_WIDTH, UNET_HEAD_WIDTH, VECTOR_WIDTHS, NotSV3D, Shapes, Sizes
 from .keys import UNUSED, checkpoint_key
 from .memory import Plan
 
-WIDENING = (1, 2, 4, 4)
+CHANNEL_MULTIPLIERS = (1, 2, 4, 4)
 LATENT_CHANNELS = 4
+CLIP_PATCH, CLIP_MLP_RATIO = 14, 4
+RES_BLOCK_EPS = 1e-5
 
 _CLIP_QKV = re.compile(r"self_attn\.([qkv])_proj")
 _CLIP_PROJECTION = "clip.visual_projection.weight"
@@ -27,34 +29,34 @@ class Networks(nn.Module):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         self.variant = sizes.variant
-        unet_widths = tuple(sizes.unet_width * factor for factor in WIDENING)
-        vae_widths = tuple(sizes.vae_width * factor for factor in WIDENING)
+        unet_widths = tuple(sizes.unet_width * factor for factor in CHANNEL_MULTIPLIERS)
+        vae_widths = tuple(sizes.vae_width * factor for factor in CHANNEL_MULTIPLIERS)
         clip = CLIPVisionConfig.from_dict(
             {
                 "hidden_size": sizes.clip_width,
-                "intermediate_size": 4 * sizes.clip_width,
+                "intermediate_size": CLIP_MLP_RATIO * sizes.clip_width,
                 "num_hidden_layers": sizes.clip_layers,
-                "num_attention_heads": sizes.clip_width // CLIP_HEAD,
+                "num_attention_heads": sizes.clip_width // CLIP_HEAD_WIDTH,
                 "projection_dim": sizes.context_width,
-                "patch_size": 14,
+                "patch_size": CLIP_PATCH,
                 "hidden_act": "gelu",
             }
         )
         with torch.device("meta"):
             self.unet = UNetSpatioTemporalConditionModel(
                 block_out_channels=unet_widths,
-                num_attention_heads=tuple(width // UNET_HEAD for width in unet_widths),
+                num_attention_heads=tuple(width // UNET_HEAD_WIDTH for width in unet_widths),
                 cross_attention_dim=sizes.context_width,
                 projection_class_embeddings_input_dim=VECTOR_WIDTHS[sizes.variant],
             )
             self.clip = CLIPVisionModelWithProjection(clip)
-            self.encoder = Encoder(3, LATENT_CHANNELS, ("DownEncoderBlock2D",) * len(WIDENING), vae_widths)
+            self.encoder = Encoder(3, LATENT_CHANNELS, ("DownEncoderBlock2D",) * len(CHANNEL_MULTIPLIERS), vae_widths)
             self.quant_conv = nn.Conv2d(2 * LATENT_CHANNELS, 2 * LATENT_CHANNELS, 1)
-            self.decoder = Decoder(LATENT_CHANNELS, 3, ("UpDecoderBlock2D",) * len(WIDENING), vae_widths)
+            self.decoder = Decoder(LATENT_CHANNELS, 3, ("UpDecoderBlock2D",) * len(CHANNEL_MULTIPLIERS), vae_widths)
         for name, module in self.unet.named_modules():
             # diffusers builds most of these with 1e-6, and has no option for it.
             if "_res_block.norm" in name:
-                module.eps = 1e-5
+                module.eps = RES_BLOCK_EPS
         self.eval().requires_grad_(False)
 
     def fill(self, weight: Callable[[str, torch.Size], Tensor], plan: Plan) -> None:
