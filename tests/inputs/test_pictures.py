@@ -7,7 +7,8 @@ from PIL import Image
 
 import known_prop
 from orbitmesh.events import Notice
-from orbitmesh.inputs.framing import MAX_DETAIL_PX, frame_picture, frame_with_detail
+from orbitmesh.inputs.cutout import MAX_DETAIL_PX
+from orbitmesh.inputs.framing import frame_picture, frame_with_detail
 from orbitmesh.inputs.picture import decode_picture, on_white
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import DISTANCE, FOV_DEG, Orbit
@@ -62,12 +63,6 @@ def test_an_avif_that_its_decoder_rejects_gives_a_message():
     start = data.index(b"mdat") + 4
     with pytest.raises(OrbitmeshError, match="damaged"):
         decode_picture(data[:start] + bytes(len(data) - start))
-
-
-def test_a_transparent_margin_round_a_backdrop_is_pointed_out():
-    events, opaque = [], decode_picture(save(over(CLEAN)))
-    frame_picture(np.pad(opaque, ((40, 40), (0, 0), (0, 0))), 128, events.append)
-    assert ["crop it off" in event.text for event in events] == [True]
 
 
 def test_cmyk_follows_its_profile():

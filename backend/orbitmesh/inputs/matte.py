@@ -10,6 +10,7 @@ from orbitmesh_protocol.orbit import FOV_DEG
 from ..events import Notice, Report, ignore
 from .backdrop import Key, Patch, find_backdrop
 from .picture import has_cutout
+from .transparency import without_halo
 
 _RAYS, _STEPS = 12, 96
 # The hull's thickness behind a patch that makes it solid. Real gaps in SV3D's published orbits measure up to 0.02.
@@ -22,12 +23,18 @@ def matte_orbit(
 ) -> np.ndarray:
     """uint8 [views, size, size, 4] from RGB or RGBA frames.
 
-    A frame that is cut out already is kept, and one with no plain backdrop stays opaque. Where the object surrounds
-    a patch of the backdrop's colour, its edge and, given cameras, the other views tell a gap from a highlight.
+    A frame that is cut out already only loses any shadow or glow, and one with no plain backdrop stays opaque. Where
+    the object surrounds a patch of the backdrop's colour, its edge and, given cameras, the other views tell a gap from
+    a highlight.
     """
     rgba = np.full((*frames.shape[:3], 4), 255, np.uint8)
     rgba[..., : frames.shape[3]] = frames
     with ThreadPoolExecutor(min(cv2.getNumThreads(), 8)) as pool:
+        bare = {view: frame for view, frame in enumerate(pool.map(_without_halo, rgba)) if frame is not None}
+        for view, frame in bare.items():
+            rgba[view] = frame
+        if bare:
+            report(Notice(f"Left out a shadow or glow in the transparency of {len(bare)} of {len(rgba)} views."))
         keys = {view: key for view, key in enumerate(pool.map(_key, rgba)) if key}
         solid = {view: key.highlights for view, key in keys.items()}
         if keys and camera_to_world is not None:
@@ -43,6 +50,10 @@ def matte_orbit(
             Notice(f"The object reaches the frame's edge in {cut} of {len(rgba)} views, so it may come out clipped.")
         )
     return rgba
+
+
+def _without_halo(rgba: np.ndarray) -> np.ndarray | None:
+    return without_halo(rgba) if has_cutout(rgba) else None
 
 
 def _key(rgba: np.ndarray) -> Key | None:

@@ -20,6 +20,7 @@ BLANK = "is blank: no object stands out from its backdrop. Choose another pictur
 
 # Pillow knows more formats, but some of them (EPS) run an outside program on the file.
 _FORMATS = {"PNG", "JPEG", "WEBP", "TGA", "TIFF", "BMP", "GIF", "AVIF", "PSD"}
+_SPARE_CHANNEL = {"TGA", "BMP"}  # many programs write 32 bits a pixel, and leave the fourth byte at zero
 _TOO_LARGE = f"is past the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down and try again."
 _FLAT = 3  # levels by which a codec or dithering varies one colour
 
@@ -84,6 +85,8 @@ def to_rgba(image: Image.Image) -> np.ndarray:
     if image.mode.startswith(("I", "F")):
         image = _eight_bit_grey(image)
     rgba = np.array(image if image.mode == "RGBA" else image.convert("RGBA"))
+    if image.format in _SPARE_CHANNEL and not rgba[..., 3].any():
+        rgba[..., 3] = 255
     if info.get("icc_profile"):
         _apply_profile(image, info["icc_profile"], rgba)
     elif "srgb" not in info and info.get("gamma", 0) > 0 and abs(info["gamma"] * 2.2 - 1) > 0.05:
