@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import sys
 import time
 from functools import partial
 from itertools import product
@@ -70,8 +71,18 @@ class Journal:
         path.touch()
 
     def factory(self, **faults):
-        """`faults` maps a colour to what its mesh stage does instead, or "prepare" to "refuse"."""
+        """`faults` maps a colour to what its mesh stage does instead, or "prepare" to "refuse".
+
+        A fault that ends in " once" happens only the first time. "hang" goes on reporting, and "freeze" does not.
+        """
         return partial(ColourPipeline, self, faults)
+
+    def server(self, folder, faults, **settings):
+        """A server whose workers have these faults, and log here."""
+        from backend_process import Backend
+
+        env = {"JOURNAL": str(self.path), "FAULTS": json.dumps(faults)}
+        return Backend(folder, "colour_pipeline:served", env=env, **settings)
 
     def add(self, call, **details):
         with self.path.open("a") as file:
@@ -91,6 +102,7 @@ class Journal:
 
 class ColourPipeline:
     device = SimpleNamespace(type="cpu")
+    device_advice = ""
 
     def __init__(self, journal, faults, device):
         self.journal, self.faults = journal, faults
@@ -98,7 +110,7 @@ class ColourPipeline:
         journal.add("load", device=device, visible=visible, parent=os.getppid(), folder=str(Path.cwd()))
 
     def warm(self):
-        pass
+        self.journal.add("warm")
 
     def prepare(self, view_options, mesh_options, report=ignore):
         if "prepare" in self.faults:
@@ -114,24 +126,46 @@ class ColourPipeline:
     def props(self, views, options, report=ignore):
         colour = colour_of(views.rgba[-1, 32, 32])
         first = not self.journal.calls("props", colour=colour)
-        self.journal.add("props", colour=colour, options=vars(options), poses=views.camera_to_world.round(4).tolist())
-        fault = self.faults.get(colour)
-        while fault == "hang" or (fault == "hang once" and first):
-            report(Progress("fine", 1, 2))
+        self.journal.add(
+            "props",
+            colour=colour,
+            options=vars(options),
+            poses=views.camera_to_world.round(4).tolist(),
+            skipped=sorted(views.skipped),
+            pictures={view: len(picture) for view, picture in views.pictures.items()},
+        )
+        fault = self.faults.get(colour, "")
+        fault = fault.removesuffix(" once") if first else fault
+        while fault == "hang" and not report(Progress("fine", 1, 2)) and not self.journal.calls("go on"):
             time.sleep(0.05)
+        if fault == "freeze":
+            time.sleep(600)
+        if fault == "refuse":
+            raise OrbitmeshError("The views show no object.")
         if fault == "die":
             os._exit(1)
         if fault == "bug":
             raise KeyError("vertex")
         if fault == "out of memory":
-            import torch
-
-            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.\nSee the documentation.")
+            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB.\nSee the documentation.")
         report(Notice(f"The prop is [{colour}]."))
         report(Progress("fine", 2, 2))
         return [octahedron(colour)] * (options.lods + 1)
 
 
+class _Gpu(str):
+    type = "cuda"
+
+
+def on_two_gpus(factory, device):
+    """A pipeline whose worker is told that the machine has two GPUs."""
+    sys.modules["torch"] = SimpleNamespace(cuda=SimpleNamespace(get_device_name=str))
+    sys.modules["orbitmesh.runtime.devices"] = SimpleNamespace(usable_gpus=lambda: ["cuda:0", "cuda:1"])
+    pipeline = factory(device or "cuda:0")
+    pipeline.device = _Gpu(device or "cuda:0")
+    return pipeline
+
+
 def served(device):
-    """For a server's workers, which log in the file that JOURNAL names. Grey hangs."""
-    return ColourPipeline(Journal(Path(os.environ["JOURNAL"])), {"grey": "hang"}, device)
+    """For a server's workers, which log in the file that JOURNAL names."""
+    return ColourPipeline(Journal(Path(os.environ["JOURNAL"])), json.loads(os.environ["FAULTS"]), device)

@@ -8,6 +8,14 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_home(tmp_path_factory):
+    """Keeps the tests' tokens and client ids out of the developer's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ORBITMESH_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
 @pytest.fixture
 def journal(tmp_path_factory):
     from colour_pipeline import Journal

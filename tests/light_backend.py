@@ -1,7 +1,11 @@
 """A real server whose workers hold the light pipeline, and the steps that its tests have in common."""
 
+from unittest.mock import patch
+
 from backend_process import TIMEOUT_S, Backend, tick_until
-from light_pipeline import Act, request
+from light_pipeline import Act, png, request
+from orbitmesh.cli import main
+from orbitmesh.cli.progress import Display
 from orbitmesh_protocol.prop import Prop
 
 
@@ -42,6 +46,16 @@ def reach(client, job_id, condition=lambda job: job.stage == "fine"):
     tick_until(client, lambda: job_id in client.jobs and condition(client.jobs[job_id]))
     watch.abandon()
     return client.jobs[job_id]
+
+
+def generate(backend, output, act=Act.PLAIN, listen=lambda event: None, source=None):
+    """Runs the command on the server, and passes its events to `listen`. Returns its exit status."""
+    if source is None:
+        source = backend.folder / "picture.png"
+        source.write_bytes(png())
+    options = ["--size", "64", "--texture-size", "64", "--seed", str(int(act)), "--backend", backend.address.line()]
+    with patch.object(Display, "__call__", lambda _, event, subject="": listen(event)):
+        return main(["generate", str(source), "-o", str(output), *options])
 
 
 def props(client, job):

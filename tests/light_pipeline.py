@@ -5,7 +5,6 @@ A mesh job's seed picks its behaviour. Stages that begin and end are logged in t
 
 import io
 import os
-import signal
 import time
 from enum import IntEnum
 from pathlib import Path
@@ -25,9 +24,7 @@ from orbitmesh_protocol.prop import Prop
 class Act(IntEnum):
     PLAIN = 0
     GATED = 1  # optimises until the file "go" appears or it is told to finish
-    CRASH = 2
     HANG = 3
-    NO_MEMORY = 4
     REFUSE = 5
     BUG = 6
 
@@ -62,6 +59,7 @@ class LightPipeline:
         if device == "missing":
             raise OrbitmeshError("There is no device missing.")
         self.device = SimpleNamespace(type=device or "cpu")
+        self.device_advice = "" if device else "PyTorch finds no NVIDIA GPU."
         self._folder = Path(os.environ["LIGHT_PIPELINE"])
 
     def _log(self, line):
@@ -93,12 +91,8 @@ class LightPipeline:
                     if report(Progress("fine", step, 10**5)) or (self._folder / "go").exists():
                         break
                     time.sleep(0.01)
-            case Act.CRASH:
-                os.kill(os.getpid(), signal.SIGTERM)
             case Act.HANG:
                 time.sleep(600)
-            case Act.NO_MEMORY:
-                raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
             case Act.REFUSE:
                 raise OrbitmeshError("The views show no object.")
             case Act.BUG:

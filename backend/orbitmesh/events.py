@@ -28,7 +28,7 @@ class Cutout:
 
 @dataclass(frozen=True, eq=False)
 class Preview:
-    """The shape so far, placed as the final prop will be. It is only built if the listener calls `build`."""
+    """The shape so far, placed as the final prop will be. It is only built if the callback calls `build`."""
 
     build: Callable[[], Prop]
 
@@ -42,9 +42,9 @@ class Notice:
 
 Event = Progress | Cutout | Preview | Notice
 
-# A listener cancels by raising. It returns True to ask for the best mesh so far, without further optimisation.
+# The callback cancels by raising. It returns True to ask for the best mesh so far, without further optimisation.
 Report = Callable[[Event], bool | None]
 
 
 def ignore(event: Event) -> None:
-    """The listener for callers that want no events."""
+    """The callback for callers that want no events."""

@@ -16,13 +16,15 @@ import io
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import Self, TypeVar
 
 from . import messages as m
+from .call import Call, Steps
 from .errors import OrbitmeshError
-from .keys import Address, LocalServer, default_home
+from .keys import Address, LocalServer, client_id, default_home
 from .messages import PIECE_BYTES, Blob, Job, JobSpec, Refused
 from .options import MeshOptions, ViewOptions
 from .orbit import Orbit
@@ -31,55 +33,28 @@ from .session import Exchange, Session
 TICK_S = 0.002
 POLL_S = 0.1
 WINDOW = 6  # pieces under way at once, so that a distant server is not waited for after each
+# Pieces grow while they come quickly and shrink when they do not, so that none outlasts the silence limit.
+FIRST_PIECE_BYTES = 16 * 1024
+SMALLEST_PIECE_BYTES = 4 * 1024
+QUICK_PIECE_S, SLOW_PIECE_S = 1.0, 4.0
 
 T = TypeVar("T")
-Steps = Generator[None, None, T]  # yields whenever it can do no more in this tick
 
 
 def new_job_id() -> str:
     return uuid.uuid4().hex
 
 
-class Call(Generic[T]):
-    """Something under way. `fraction` follows an upload or a download from 0 to 1."""
-
-    def __init__(self, steps: Callable[["Call[T]"], Steps[T]]) -> None:
-        self.done = False
-        self.error: OrbitmeshError | None = None
-        self.fraction = 0.0
-        self._value: T
-        self._steps = steps(self)
-
-    def result(self) -> T:
-        """The outcome once `done`. Raises `error` if there is one."""
-        if self.error:
-            raise self.error
-        return self._value
-
-    def abandon(self) -> None:
-        """Stops asking. What the server has already received stands: to be rid of a job, cancel or delete it."""
-        if not self.done:
-            self._steps.close()
-            self.done, self.error = True, OrbitmeshError("The request was abandoned.")
-
-    def _advance(self) -> None:
-        try:
-            next(self._steps)
-        except StopIteration as stop:
-            self.done, self.fraction, self._value = True, 1.0, stop.value
-        except OrbitmeshError as error:
-            self.done, self.error = True, error
-
-
 class Client(Session):
     """Talks to the backend at `address`, or with None to this account's, wherever and whenever that starts.
 
     See `connected`, `fault`, `problem`, `address`, and `server` (the ServerInfo, refreshed every second).
-    `jobs` holds the newest Job that any call has brought, by id.
+    `jobs` holds the newest Job that any call has brought, by id. `id` names this account to the server.
     """
 
     def __init__(self, address: Address | None = None, home: Path | None = None) -> None:
         super().__init__(address, home or default_home())
+        self.id = client_id(self._home)
         self.jobs: dict[str, Job] = {}
         self._calls: deque[Call] = deque()
         self._deadline = 0.0
@@ -101,6 +76,10 @@ class Client(Session):
     def busy(self) -> bool:
         """Whether any call is under way, so that a timer should tick often."""
         return any(not call.done for call in self._calls)
+
+    def owns(self, job: Job) -> bool:
+        """Whether this account may finish the job early and mark it as fetched."""
+        return job.belongs_to(self.id)
 
     def tick(self) -> None:
         """Does about 2 ms of whatever is due. Failures land in calls and in `problem`; none is raised."""
@@ -167,7 +146,7 @@ class Client(Session):
                 name=name[: m.NAME_CHARACTERS],
                 note=note,
             )
-            request = m.Submit(job_id or new_job_id(), spec)
+            request = m.Submit(job_id or new_job_id(), spec, client=self.id)
             while True:
                 try:
                     return (yield from self._job(request))
@@ -194,13 +173,14 @@ class Client(Session):
 
         return self._start(steps)
 
-    def list_jobs(self) -> Call[list[Job]]:
-        """All of the server's jobs, newest first, each with its name, note and options in `spec`."""
+    def list_jobs(self, prefix: str = "", page_jobs: int = m.ListJobs.count) -> Call[list[Job]]:
+        """The jobs whose ids start with `prefix`, newest first. Larger pages save round trips, and lengthen ticks."""
 
         def steps(_: Call[list[Job]]) -> Steps[list[Job]]:
             jobs: list[Job] = []
             while True:
-                page = yield from self._reply(self._ask(m.ListJobs(jobs[-1].number if jobs else None)), m.JobPage)
+                request = m.ListJobs(jobs[-1].number if jobs else None, prefix, page_jobs)
+                page = yield from self._reply(self._ask(request), m.JobPage)
                 jobs += page.jobs
                 self.jobs.update((job.id, job) for job in page.jobs)
                 if not page.more or not page.jobs:
@@ -220,7 +200,7 @@ class Client(Session):
                 digest.update(piece.data)
                 call.fraction = data.tell() / blob.size
 
-            yield from self._pieces(0, blob.size, lambda offset: m.Get(job_id, blob, offset), m.Piece, take)
+            yield from self._pieces(0, blob.size, partial(m.Get, job_id, blob), m.Piece, take)
             if data.tell() != blob.size or digest.hexdigest() != blob.sha256:
                 raise OrbitmeshError("A file from the backend is damaged. Fetch it again, or run the job again.")
             return data.getvalue()
@@ -229,15 +209,15 @@ class Client(Session):
 
     def cancel(self, job_id: str) -> Call[Job]:
         """Ends a queued or running job. Views that it has made stay available."""
-        return self._start(lambda _: self._job(m.Cancel(job_id)))
+        return self._start(lambda _: self._job(m.Cancel(job_id, client=self.id)))
 
     def finish(self, job_id: str) -> Call[Job]:
-        """Asks for the best mesh so far. Refused until `Job.can_finish`."""
-        return self._start(lambda _: self._job(m.Finish(job_id)))
+        """Asks for the best mesh so far. Refused until `Job.can_finish`, and to all but the job's owner."""
+        return self._start(lambda _: self._job(m.Finish(job_id, client=self.id)))
 
     def mark_fetched(self, job_id: str) -> Call[Job]:
-        """Says that the result is safely stored. Until then the server never drops it; afterwards only for room."""
-        return self._start(lambda _: self._job(m.Fetched(job_id)))
+        """Says that the result is safely stored. The server drops a job, for room, only once its owner has said so."""
+        return self._start(lambda _: self._job(m.Fetched(job_id, client=self.id)))
 
     def delete(self, job_id: str) -> Call[None]:
         """Removes a job and its files from the server, cancelling it first if need be."""
@@ -245,6 +225,18 @@ class Client(Session):
         def steps(_: Call[None]) -> Steps[None]:
             yield from self._reply(self._ask(m.Delete(job_id)), m.Done)
             self.jobs.pop(job_id, None)
+
+        return self._start(steps)
+
+    def clear(self, everyones: bool = False) -> Call[m.Cleared]:
+        """Deletes this account's cancelled and failed jobs with their views, or with `everyones` all such jobs."""
+
+        def steps(_: Call[m.Cleared]) -> Steps[m.Cleared]:
+            total = m.Cleared(0, 0, more=True)
+            while total.more:
+                some = yield from self._reply(self._ask(m.Clear(everyones, client=self.id)), m.Cleared)
+                total = m.Cleared(total.jobs + some.jobs, total.freed_bytes + some.freed_bytes, some.more)
+            return total
 
         return self._start(steps)
 
@@ -302,33 +294,43 @@ class Client(Session):
         return Blob(len(data), digest.hexdigest())
 
     def _pieces(
-        self, start: int, end: int, request: Callable[[int], object], kind: type[T], take: Callable[[T], None]
+        self, start: int, end: int, request: Callable[[int, int], object], kind: type[T], take: Callable[[T], None]
     ) -> Steps[None]:
-        offsets = iter(range(start, end, PIECE_BYTES))
-        window: deque[Exchange] = deque()
-        try:
-            while True:
-                while len(window) < WINDOW and (offset := next(offsets, None)) is not None:
-                    window.append(self._ask(request(offset)))
-                if not window:
-                    return
-                if self._out_of_time():
-                    yield
-                take((yield from self._reply(window.popleft(), kind)))
-        finally:
-            for exchange in window:
-                exchange.wanted = False
+        """Sends `request(offset, length)` for all from `start` to `end`, and passes the replies to `take` in order."""
+        while start < end:  # once for each connection: a new one may be slower, so it begins with small pieces
+            offset, length, hang_ups = start, FIRST_PIECE_BYTES, self._hang_ups
+            window: deque[tuple[Exchange, int, float]] = deque()
+            try:
+                while start < end and hang_ups == self._hang_ups:
+                    while len(window) < WINDOW and offset < end:
+                        window.append((self._ask(request(offset, length)), offset + length, time.monotonic()))
+                        offset += length
+                    exchange, piece_end, asked_at = window[0]
+                    if exchange.reply is None or self._out_of_time():
+                        yield
+                    if exchange.reply is not None:
+                        take((yield from self._reply(window.popleft()[0], kind)))
+                        start, length = piece_end, _next_length(length, time.monotonic() - asked_at)
+            finally:
+                for exchange, _, _ in window:
+                    exchange.wanted = False
 
     def _upload(self, call: Call[Job], job_id: str, blob: Blob, data: bytes) -> Steps[None]:
-        def piece(offset: int) -> m.Put:
-            return m.Put(job_id, blob, offset, data[offset : offset + PIECE_BYTES])
+        def piece(offset: int, length: int) -> m.Put:
+            return m.Put(job_id, blob, offset, data[offset : offset + length], client=self.id)
 
         def take(stored: m.Stored) -> None:
             call.fraction = stored.received / blob.size
 
-        stored = yield from self._reply(self._ask(m.Put(job_id, blob, 0, b"")), m.Stored)
+        stored = yield from self._reply(self._ask(piece(0, 0)), m.Stored)
         try:
             yield from self._pieces(stored.received, blob.size, piece, m.Stored, take)
         except Refused as refusal:
             if refusal.code != "out_of_order":  # a piece was lost or the server restarted: the caller goes round again
                 raise
+
+
+def _next_length(length: int, round_trip_s: float) -> int:
+    if round_trip_s < QUICK_PIECE_S:
+        return min(2 * length, PIECE_BYTES)
+    return max(length // 2, SMALLEST_PIECE_BYTES) if round_trip_s > SLOW_PIECE_S else length

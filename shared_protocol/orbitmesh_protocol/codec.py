@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from .errors import OrbitmeshError
 from .messages import PIECE_BYTES, Refused
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"OMSH"
 FRAME_BYTES = 2 * PIECE_BYTES
 # ZeroMQ drops the connection without a word past this size, so frames a little too large still get a refusal.

@@ -4,7 +4,9 @@ import hashlib
 import os
 import re
 import secrets
+import socket
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +15,9 @@ from zmq.utils import z85
 
 from . import codec
 from .errors import OrbitmeshError
+from .messages import ID_DIGITS, is_id
 
+LOCAL = "local"  # stands for the address of this account's server
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 7421
 WILDCARDS = {"0.0.0.0": LOOPBACK, "::": "::1"}
@@ -119,6 +123,18 @@ def make_token(home: Path, replace: bool = False) -> str:
     except OSError as error:
         raise OrbitmeshError(f"Cannot write the token file {path}: {error.strerror}.") from None
     return read_token(home) or make_token(home)
+
+
+def client_id(home: Path) -> str:
+    """The name by which a backend knows this account's jobs, from Blender and the command line alike."""
+    path = home / "client"
+    with suppress(OSError):
+        if not path.exists():
+            _write_private(path, secrets.token_hex(ID_DIGITS // 2) + "\n", replace=False)
+        if is_id(stored := path.read_text(errors="replace").strip()):
+            return stored
+    # A home that cannot be written must not keep anyone from a backend.
+    return hashlib.sha256(os.fsencode(f"{socket.gethostname()} {home}")).hexdigest()[:ID_DIGITS]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Every request and reply of the protocol, and the records that they carry. docs/protocol.md is the specification."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .errors import OrbitmeshError
 from .options import MeshOptions, ViewOptions
@@ -11,11 +11,16 @@ PIECE_BYTES = 256 * 1024
 BLOB_BYTES = 1024**3
 NAME_CHARACTERS = 200
 NOTE_CHARACTERS = 2000
+ID_DIGITS = 32
+
+
+def is_id(text: str) -> bool:
+    return bool(re.fullmatch(f"[0-9a-f]{{{ID_DIGITS}}}", text))
 
 
 def check_job_id(job_id: str) -> None:
-    if not re.fullmatch(r"[0-9a-f]{32}", job_id):
-        raise OrbitmeshError("A job id is 32 lower-case hexadecimal digits.")
+    if not is_id(job_id):
+        raise OrbitmeshError(f"A job id is {ID_DIGITS} lower-case hexadecimal digits.")
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class Job:
     total: int = 0
     fraction: float = 0.0  # of the whole job
     seconds_left: float | None = None  # for the whole job, or for the download while there is one
-    finishing: bool = False  # it has been told to finish now
+    finishing: bool = False  # it was told to finish now, so its prop is rougher than its quality
     error: str = ""  # why it failed, worded for the user
     notices: tuple[str, ...] = ()
     cutout: Blob | None = None  # PNG with alpha: the framed picture
@@ -88,11 +93,15 @@ class Job:
     viewset: Blob | None = None  # the views with alpha and cameras, lossless, for `unpack_views`
     previews: tuple[Blob, ...] = ()  # for `Prop.from_bytes`, oldest first
     props: tuple[Blob, ...] = ()  # for `Prop.from_bytes`, LOD0 first
-    fetched: bool = False  # a client has said that it stored the result
+    fetched: bool = False  # its owner has said that it stored the result
+    owner: str = ""  # the client that submitted it; with none, it is everyone's
 
     @property
     def ended(self) -> bool:
         return self.state not in ("queued", "running")
+
+    def belongs_to(self, client: str) -> bool:
+        return self.owner in ("", client)
 
     @property
     def can_finish(self) -> bool:
@@ -111,11 +120,11 @@ class Device:
 
     name: str  # such as "NVIDIA GeForce RTX 4090" or "CPU"; empty until the worker has found out
     state: str  # "starting", "idle", "busy" or "failed"
-    problem: str = ""
+    problem: str = ""  # why it failed, or why it is a CPU that nobody asked for
 
 
 @dataclass(frozen=True)
-class Weights:
+class WeightsStatus:
     model: str
     status: str  # "ready"; "download": the first job fetches them; "login": accept the licence and log in first
     page: str  # where the licence is accepted
@@ -139,9 +148,11 @@ class Hello:
 
 @dataclass(frozen=True)
 class ListJobs:
-    """Answered by JobPage: the newest jobs whose number is below `before`."""
+    """Answered by JobPage: up to `count` of the newest jobs that are numbered below `before`."""
 
     before: int | None = None
+    prefix: str = ""  # of their ids
+    count: int = 4  # what a client can decode within one tick
 
 
 @dataclass(frozen=True)
@@ -152,10 +163,27 @@ class Stop:
 
 
 @dataclass(frozen=True)
-class JobRequest:
+class ClientRequest:
+    client: str = field(default="", kw_only=True)  # tells colleagues apart, and is no secret
+
+    def __post_init__(self) -> None:
+        if self.client and not is_id(self.client):
+            raise OrbitmeshError(f"A client id is {ID_DIGITS} lower-case hexadecimal digits.")
+
+
+@dataclass(frozen=True)
+class Clear(ClientRequest):
+    """Deletes some of the client's cancelled and failed jobs. Answered by Cleared."""
+
+    everyones: bool = False
+
+
+@dataclass(frozen=True)
+class JobRequest(ClientRequest):
     job_id: str
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_job_id(self.job_id)
 
 
@@ -186,6 +214,7 @@ class Get(JobRequest):
 
     blob: Blob
     offset: int
+    length: int = PIECE_BYTES
 
 
 @dataclass(frozen=True)
@@ -200,7 +229,7 @@ class Finish(JobRequest):
 
 @dataclass(frozen=True)
 class Fetched(JobRequest):
-    """The client has stored the result, so the server may drop it when it needs room. Answered by Job."""
+    """The owner has stored the result, so the server may drop it when it needs room. Answered by Job."""
 
 
 @dataclass(frozen=True)
@@ -216,16 +245,23 @@ class ServerInfo:
     instance: str  # changes when the server restarts
     version: str
     devices: tuple[Device, ...]
-    weights: tuple[Weights, ...]
+    weights: tuple[WeightsStatus, ...]
     limits: Limits
 
-    def weights_of(self, model: str) -> Weights | None:
+    def weights_of(self, model: str) -> WeightsStatus | None:
         return next((weights for weights in self.weights if weights.model == model), None)
 
 
 @dataclass(frozen=True)
 class JobPage:
     jobs: tuple[Job, ...]
+    more: bool
+
+
+@dataclass(frozen=True)
+class Cleared:
+    jobs: int
+    freed_bytes: int
     more: bool
 
 
@@ -258,5 +294,5 @@ class Refused(OrbitmeshError):
         self.code = code
 
 
-REQUESTS = (Hello, ListJobs, Stop, Put, Submit, Status, Get, Cancel, Finish, Fetched, Delete)
-REPLIES = (ServerInfo, JobPage, Job, Stored, Piece, Done, Refusal)
+REQUESTS = (Hello, ListJobs, Stop, Put, Submit, Status, Get, Cancel, Finish, Fetched, Delete, Clear)
+REPLIES = (ServerInfo, JobPage, Job, Cleared, Stored, Piece, Done, Refusal)

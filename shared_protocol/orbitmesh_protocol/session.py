@@ -18,6 +18,7 @@ from .messages import REPLIES, Hello, Refusal, Refused, ServerInfo
 RETRY_S = 0.25
 HELLO_IDLE_S = 1.0
 HELLO_WAITING_S = 0.2
+HELLO_SLOWEST_S = 3.2
 SILENCE_S = 20.0
 IN_FLIGHT = 16
 
@@ -65,6 +66,7 @@ class Session:
         self._sent: dict[int, Exchange] = {}
         self._retry_at = self._greeted_at = 0.0
         self._waiting_since: float | None = None
+        self._hang_ups = 0
 
     @property
     def connected(self) -> bool:
@@ -85,6 +87,7 @@ class Session:
             self._link.close()
         self._link = self.server = self._waiting_since = None
         self._greeted_at = 0.0
+        self._hang_ups += 1
         self._resend(list(self._sent))
 
     def _fail(self, fault: str, problem: str = "") -> None:
@@ -156,9 +159,16 @@ class Session:
             if time.monotonic() > deadline:
                 break
         # A greeting refreshes `server`, and its answer shows up whatever was lost before it.
-        if time.monotonic() - self._greeted_at > (HELLO_WAITING_S if self._sent else HELLO_IDLE_S):
+        if time.monotonic() - self._greeted_at > self._greeting_interval():
             self._greeted_at = time.monotonic()
             self._transmit(link, Exchange(Hello()))
+
+    def _greeting_interval(self) -> float:
+        """Longer for each greeting that is unanswered, or greetings would fill a slow line."""
+        if not self._sent:
+            return HELLO_IDLE_S
+        unanswered = sum(isinstance(exchange.request, Hello) for exchange in self._sent.values())
+        return min(HELLO_WAITING_S * 2**unanswered, HELLO_SLOWEST_S)
 
     def _transmit(self, link: Link, exchange: Exchange) -> bool:
         request_id = next(self._ids)

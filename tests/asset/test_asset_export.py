@@ -20,7 +20,7 @@ VALIDATE = """require("gltf-validator").validateBytes(new Uint8Array(require("fs
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".orbitmesh"}
 
 
 @pytest.mark.parametrize("name", ["prop.glb", "prop.obj", "蘑菇 house.v2.OBJ", "蘑菇 house.GLB"])

@@ -2,15 +2,15 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
-import torch
 from PIL import Image
 
-from colour_pipeline import colour_of, mesh_colours, write_picture
-from orbitmesh.batch.ledger import Ledger
+from colour_pipeline import colour_of, mesh_colours, on_two_gpus, write_picture
+from orbitmesh.batch.record import Record
 from orbitmesh.batch.sheet import CAPTION_PX, GAP_PX, PORTRAIT_PX
 from running_cli import names, run, started
 
@@ -57,7 +57,7 @@ def test_bad_pictures_fail_alone_and_are_tried_again(journal, capsys):
     assert mesh_colours("out") == {"red.glb": "red"}
     heading, *failures, _ = capsys.readouterr().out.splitlines()
     assert "1 made, 0 already done, 3 failed" in heading
-    for line, words in zip(failures, ["Unexpected KeyError", "damaged", "died"], strict=True):
+    for line, words in zip(failures, ["Unexpected KeyError", "damaged", "crashed"], strict=True):
         assert words in line
     assert len(journal.calls("props", colour="green")) == 3 and len(journal.calls("views", colour="green")) == 1
     assert journal.calls("props", colour="blue")[0]["pid"] != journal.calls("views", colour="green")[0]["pid"]
@@ -79,7 +79,7 @@ def test_bad_pictures_are_refused_before_any_model_loads(journal, capsys):
 def test_missing_weights_stop_the_batch_with_one_message(journal, capsys):
     assert run(journal.factory(prepare="refuse"), *BATCH) == 1
     assert capsys.readouterr().err.count("The weights are missing.") == 1
-    assert not Path("out").exists()
+    assert names(Path("out")) == [".orbitmesh"]
 
 
 def test_pictures_with_one_name_get_a_prop_each(journal):
@@ -92,9 +92,9 @@ def test_pictures_with_one_name_get_a_prop_each(journal):
 
 def test_a_prop_keeps_its_name_and_no_name_is_anothers_lod():
     def named(*pictures):
-        return Ledger(Path("out")).names(list(map(Path, pictures)))
+        return Record(Path("out")).names(list(map(Path, pictures)))
 
-    Ledger(Path("out")).record("a", Path("a.png"), b"", "0")
+    Record(Path("out")).enter("a", Path("a.png"), "", None)
     assert named("a.jpg", "a.png", "a_LOD1.png", "B.png", "b.png") == ["a_jpg", "a", "a_LOD1_png", "B_png", "b_png_2"]
     assert named("a.webp") == ["a_webp"]
 
@@ -115,7 +115,7 @@ def test_the_pictures_own_folder_can_take_the_props_and_its_own_meshes_are_left_
     assert Path("in/red.glb").read_text() == "modelled last week" and Path("in/red_png.glb").exists()
 
 
-@pytest.mark.parametrize(("text", "words"), [('{"format": 2}', "another version"), ('{"format": 1, "pr', "damaged")])
+@pytest.mark.parametrize(("text", "words"), [('{"format": 99}', "another version"), ('{"format": 1, "pr', "damaged")])
 def test_a_record_that_cannot_be_read_overwrites_nothing(journal, capsys, text, words):
     Path("out/.orbitmesh").mkdir(parents=True)
     Path("out/.orbitmesh/batch.json").write_text(text)
@@ -124,17 +124,16 @@ def test_a_record_that_cannot_be_read_overwrites_nothing(journal, capsys, text, 
 
 
 @posix
-def test_each_gpu_gets_a_process_and_a_killed_one_loses_nothing(journal, monkeypatch):
+def test_each_gpu_gets_a_process_and_a_killed_one_loses_nothing(journal):
     def kill_the_stuck_worker():
         stuck = journal.wait_for("props", colour="blue")["pid"]
         others = {journal.wait_for("props", colour=colour)["pid"] for colour in ("red", "green")}
         os.kill(stuck, signal.SIGKILL)
         return stuck, others
 
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     with ThreadPoolExecutor() as pool:
         killer = pool.submit(kill_the_stuck_worker)
-        assert run(journal.factory(blue="hang once"), *BATCH) == 0
+        assert run(partial(on_two_gpus, journal.factory(blue="hang once")), *BATCH) == 0
     stuck, others = killer.result()
     assert stuck not in others
     assert {call["device"] for call in journal.calls("load")} == {"cuda:0", "cuda:1"}
@@ -153,7 +152,7 @@ def test_ctrl_c_keeps_what_is_finished_and_a_rerun_does_the_rest(journal, capsys
     assert names(Path("out")) == [".orbitmesh", "blue.glb", "green_views"]
     assert not psutil.pid_exists(worker)
     assert run(journal.factory(), *BATCH) == 0
-    assert "2 made, 1 already done" in capsys.readouterr().out
+    assert "2 made, 1 already done" in capsys.readouterr().out and len(journal.calls("views")) == 3
 
 
 @posix

@@ -3,6 +3,7 @@
 import re
 import socket
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,16 @@ import known_prop
 from oracle import oracle
 from orbitmesh.diagnose import doctor
 from orbitmesh.diagnose.selfcheck import example_picture, judge_mesh, judge_views
+from orbitmesh.events import ignore
 from orbitmesh.inputs.framing import frame_picture
 from orbitmesh.inputs.picture import decode_picture, on_white
-from orbitmesh.inputs.views import read_views
+from orbitmesh.inputs.views import read_views, write_views
+from orbitmesh.jobs.job import JobPlan, Picture, Recipe, run_job
 from orbitmesh.pipeline import Pipeline
+from orbitmesh.render.viewset import ViewSet
 from orbitmesh.runtime import weights
+from orbitmesh_protocol.options import ViewOptions
+from orbitmesh_protocol.orbit import Orbit
 from picture_variants import write_variant
 from running_cli import names, run, started
 from tiny_checkpoint import tiny_checkpoint
@@ -42,7 +48,7 @@ class FaultyViews(known_prop.KnownViews):
         return np.concatenate([self.fault(frames[:-1]), frames[-1:]])
 
 
-def knowing_pipeline(picture):
+def knowing_pipeline(picture, device="cpu"):
     """The real sampler around a denoiser that knows the prop, as it is framed in `picture`."""
     framed = on_white(frame_picture(decode_picture(picture), 64))
     model = oracle(lambda orbit, size: known_prop.framed_like(framed, orbit))
@@ -50,9 +56,9 @@ def knowing_pipeline(picture):
 
 
 def test_generate_returns_the_prop_that_the_denoiser_knows_upright_and_unmirrored():
-    pipeline = knowing_pipeline(known_prop.picture())
+    factory = partial(knowing_pipeline, known_prop.picture())
     small = ("--size", 64, "--steps", 3, "--triangles", 2000, "--texture-size", 128)
-    assert run(lambda device: pipeline, "generate", "prop.png", "-o", "prop.glb", *small) == 0
+    assert run(factory, "generate", "prop.png", "-o", "prop.glb", *small) == 0
 
     mesh = trimesh.load("prop.glb", force="mesh")
     colours = mesh.visual.to_color().vertex_colors[:, :3]
@@ -72,7 +78,8 @@ def test_generate_returns_the_prop_that_the_denoiser_knows_upright_and_unmirrore
 def test_a_picture_reaches_the_input_view_as_the_decoder_frames_it(name):
     picture = write_variant(name, decode_picture(known_prop.picture()), Path())
     pipeline = knowing_pipeline(picture.read_bytes())
-    assert run(lambda device: pipeline, "views", picture, "-o", "views", "--size", 64, "--steps", 1) == 0
+    plan = JobPlan(Picture(picture.read_bytes()), ViewSet, Recipe(Orbit.named(), ViewOptions(size=64, steps=1)))
+    run_job(pipeline, plan, ignore, partial(write_views, folder="views"))
     np.testing.assert_array_equal(Image.open("views/20.png"), frame_picture(decode_picture(picture.read_bytes()), 64))
 
 

@@ -1,16 +1,14 @@
 """Asking for help, or for a job on a server, must not wait for the heavy libraries."""
 
-import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
-from backend_process import Backend
 from colour_pipeline import Journal, mesh_colours, write_picture
-from running_cli import run, started
+from running_cli import run
 
 HEAVY = {"torch", "diffusers", "transformers", "huggingface_hub", "scipy", "skimage", "ray", "av"}
 
@@ -22,9 +20,7 @@ def journal(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def address(tmp_path_factory, journal):
-    with Backend(
-        tmp_path_factory.mktemp("backend"), "colour_pipeline:served", env={"JOURNAL": str(journal.path)}
-    ) as it:
+    with journal.server(tmp_path_factory.mktemp("backend"), {}) as it:
         yield it.address.line()
 
 
@@ -54,6 +50,19 @@ def test_all_three_jobs_run_on_a_server_without_the_heavy_libraries(address):
     assert mesh_colours(".") == {"direct.glb": "red", "later.glb": "red"}
 
 
+def test_the_new_options_reach_a_servers_worker(address, journal):
+    picture = ("in/a.png", "--sampler", "euler", "--backend", address)
+    assert run(None, "generate", *picture, "-o", "out", "--base", "free", "--symmetric") == 0
+    assert journal.calls("views")[-1]["options"]["sampler"] == "euler"
+    assert journal.calls("props")[-1]["options"].items() >= {"base": "free", "symmetric": True}.items()
+    assert run(None, "views", *picture, "-o", "views") == 0
+    Image.open("in/a.png").resize((256, 256), Image.Resampling.NEAREST).save("full.png")
+    for place in ((), ("--backend", address)):
+        line = ("reconstruct", "views", "-o", "a.glb", "--skip", "2,7-8", "--picture", "full.png", *place)
+        assert run(journal.factory(), *line) == 0
+    assert len(journal.calls("props", skipped=[2, 7, 8], pictures={"20": 256})) == 2
+
+
 def test_a_batch_runs_on_a_server(address, capsys):
     write_picture(Path("in/b.png"), "blue")
     Path("in/c.png").write_text("not a picture")
@@ -61,15 +70,3 @@ def test_a_batch_runs_on_a_server(address, capsys):
     assert mesh_colours("out") == {"a.glb": "red", "b.glb": "blue"}
     assert "2 made, 0 already done, 1 failed" in capsys.readouterr().out
     assert Path("out/contact_sheet.png").exists()
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
-def test_ctrl_c_cancels_a_batchs_jobs_on_the_server(address, journal):
-    write_picture(Path("slow/a.png"), "grey")
-    with started(None, "generate", "slow", "-o", "out", "--backend", address) as process:
-        journal.wait_for("props", colour="grey")
-        os.killpg(process.pid, signal.SIGINT)
-        errors = process.communicate()[1]
-    assert process.returncode == 130 and "Traceback" not in errors
-    assert "kept on the backend" in errors
-    assert run(None, "generate", "in/a.png", "-o", "next.glb", "--backend", address) == 0  # the one worker is free

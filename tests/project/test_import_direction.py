@@ -13,7 +13,7 @@ REPO = Path(__file__).parents[2]
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
-    {"service", "batch", "diagnose"},
+    {"service", "remote", "batch", "diagnose"},
     {"jobs"},
     {"pipeline"},
     {"presets"},

@@ -7,14 +7,14 @@ import sys
 import numpy as np
 import psutil
 import pytest
+from PIL import Image
 
 from backend_process import tick_until
-from light_backend import outcome, reach, run, submit, wait
+from light_backend import generate, outcome, reach, run, submit, wait
 from light_pipeline import Act, png, request
 from orbitmesh.cli import main
 from orbitmesh.cli.arguments import build_parser
-from orbitmesh.cli.remote import run_remote
-from orbitmesh.events import Notice, Progress, ignore
+from orbitmesh.events import Notice, Progress
 from orbitmesh.inputs.packed_views import unpack_views
 from orbitmesh_protocol import keys
 from orbitmesh_protocol.client import Client
@@ -32,38 +32,35 @@ def newest(client):
     return wait(client, client.list_jobs())[0]
 
 
-def test_a_result_counts_as_fetched_only_once_it_is_saved(backend, client):
-    def no_room(views, props):
-        raise OrbitmeshError("No room.")
-
-    line, events, saved = backend.address.line(), [], []
-    with pytest.raises(OrbitmeshError, match="No room") as error:
-        run_remote(line, views=None, **request(), report=ignore, save=no_room)
-    job = newest(client)
+def test_a_result_counts_as_fetched_only_once_it_is_saved(backend, client, tmp_path, capsys):
+    output, events, made = tmp_path / "prop.glb", [], backend.count("props")
+    assert generate(backend, output, listen=lambda _: output.mkdir(exist_ok=True)) == 1
+    job, message = newest(client), capsys.readouterr().err
     assert job.state == "done" and not job.fetched
-    assert f"jobs fetch {job.id[:8]}" in error.value.__notes__[0] and line not in error.value.__notes__[0]
+    assert f"jobs fetch {job.id[:8]}" in message and backend.address.token not in message
 
-    run_remote(line, views=None, **request(lods=1), report=events.append, save=lambda *made: saved.append(made))
-    assert newest(client).fetched and len(saved[0][1]) == 2
+    output.rmdir()
+    assert generate(backend, output, listen=events.append) == 0
+    assert newest(client).fetched and backend.count("props") == made + 1
     assert events.count(Notice("The views are stand-ins.")) == 1
 
 
-def test_views_come_back_without_loss(backend, client):
-    saved = []
-    arguments = request(mesh=False)
-    run_remote(backend.address.line(), views=None, **arguments, report=ignore, save=lambda *made: saved.extend(made))
+def test_views_come_back_without_loss(backend, client, at_home, tmp_path):
+    (tmp_path / "a.png").write_bytes(png())
+    folder = tmp_path / "views"
+    assert main(["views", str(tmp_path / "a.png"), "-o", str(folder), "--size", "64", "--backend", "local"]) == 0
     job = newest(client)
-    assert np.array_equal(saved[0].rgba, unpack_views(wait(client, client.download(job.id, job.viewset))).rgba)
-    assert np.array_equal(saved[0].camera_to_world, arguments["orbit"].camera_to_world())
+    drawn = unpack_views(wait(client, client.download(job.id, job.viewset)))
+    assert np.array_equal([Image.open(folder / f"{view:02}.png") for view in range(21)], drawn.rgba)
+    assert job.fetched and not (folder / ".orbitmesh").exists()
 
 
-def test_an_interrupt_cancels_the_job(backend, client):
+def test_an_interrupt_cancels_the_job(backend, client, tmp_path):
     def interrupt(event):
         if isinstance(event, Progress) and event.stage == "fine":
             raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
-        run_remote(backend.address.line(), views=None, **request(Act.GATED), report=interrupt, save=None)
+    assert generate(backend, tmp_path / "prop.glb", Act.GATED, interrupt) == 130
     assert newest(client).state == "cancelled"
 
 
@@ -84,7 +81,7 @@ def test_the_job_of_a_killed_client_goes_on_and_can_be_fetched(backend, client, 
 
     assert main(["jobs", "finish", job_id[:8]]) == 0
     outcome(client, job_id)
-    assert main(["jobs"]) == 0 and "done, not fetched" in capsys.readouterr().out.splitlines()[0]
+    assert main(["jobs"]) == 0 and "done early, not fetched" in capsys.readouterr().out.splitlines()[0]
     assert main(["jobs", "fetch", job_id[:8], "-o", str(output)]) == 0
     assert output.read_bytes()[:4] == b"glTF" and newest(client).fetched
 
@@ -104,15 +101,14 @@ def test_jobs_are_listed_as_text_fetched_as_views_cancelled_and_deleted(backend,
     job_id = wait(client, client.submit(**request(Act.GATED), name="red\x1b[31m\nchair")).id
     assert main(["jobs", "cancel", job_id, *there]) == main(["jobs", *there]) == 0
     line = next(line for line in capsys.readouterr().out.splitlines() if line.startswith(job_id[:8]))
-    assert "cancelled" in line and line.endswith("red [31m chair")
+    assert "cancelled" in line and line.endswith(r"red\x1b[31m\nchair")
     assert main(["jobs", "delete", job_id, *there]) == 0
     assert main(["jobs", "delete", job_id, *there]) == 1 and "0 jobs" in capsys.readouterr().err
 
 
 def test_a_failed_job_or_a_missing_server_ends_the_command(backend, tmp_path, monkeypatch, capsys):
-    with pytest.raises(OrbitmeshError, match="show no object") as error:
-        run_remote(backend.address.line(), views=None, **request(Act.REFUSE), report=ignore, save=None)
-    assert "views are kept" in error.value.__notes__[0]
+    assert generate(backend, tmp_path / "prop.glb", Act.REFUSE) == 1
+    assert "show no object. The views are kept" in capsys.readouterr().err
     monkeypatch.setenv("ORBITMESH_HOME", str(tmp_path))
     assert main(["jobs"]) == 1 and "orbitmesh serve" in capsys.readouterr().err
 

@@ -12,9 +12,8 @@ import pytest
 import zmq
 
 from backend_process import tick_until
-from light_backend import LightBackend, outcome, props, reach, run, submit, wait
+from light_backend import LightBackend, generate, outcome, props, reach, run, submit, wait
 from light_pipeline import Act, png, request
-from orbitmesh.cli.remote import run_remote
 from orbitmesh.events import Notice, Progress
 from orbitmesh.service import store
 from orbitmesh.service.uploads import Uploads
@@ -37,8 +36,6 @@ def gone(process):
 @pytest.mark.parametrize(
     ("act", "cause", "replaced"),
     [
-        (Act.CRASH, "crashed", True),
-        (Act.NO_MEMORY, "ran out of memory", True),
         (Act.BUG, "ZeroDivisionError", True),
         (Act.REFUSE, "The views show no object.", False),
     ],
@@ -55,11 +52,14 @@ def test_a_failed_job_says_why_keeps_its_views_and_lets_the_next_run(client, bac
     assert (backend.workers() != workers) == replaced
 
 
-def test_a_killed_worker_fails_only_its_job(client, backend):
+def test_a_killed_workers_job_is_tried_again(start):
+    backend, client = start()
     killed, queued = submit(client, Act.GATED), submit(client)
     reach(client, killed)
     backend.workers()[0].kill()
-    assert "lack of memory" in outcome(client, killed).error
+    reach(client, killed, lambda job: "lack of memory" in job.notices[-1])
+    backend.open_gate()
+    assert props(client, outcome(client, killed))
     assert props(client, outcome(client, queued))
     started = backend.count("warm")
     backend.workers()[0].kill()  # an idle one is replaced too
@@ -76,11 +76,10 @@ def test_cancel_frees_a_worker_that_does_not_listen(client, backend):
     assert outcome(client, stuck).state == "cancelled"
 
 
-def test_a_hang_fails_the_job_and_the_next_runs(start):
-    _, client = start(hang_s=3)
-    hung, queued = submit(client, Act.HANG), submit(client)
-    assert "no progress for 3 seconds" in outcome(client, hung).error
-    assert props(client, outcome(client, queued))
+def test_a_worker_says_why_it_is_a_cpu_that_nobody_asked_for(start):
+    _, client = start(devices=None)
+    tick_until(client, lambda: client.server and client.server.devices[0].state == "idle")
+    assert "no NVIDIA GPU" in client.server.devices[0].problem
 
 
 def test_a_worker_that_cannot_start_fails_jobs_with_its_reason(start):
@@ -109,8 +108,8 @@ def test_a_killed_server_takes_up_its_jobs_and_the_client_carries_on(start):
     assert backend.count("views") == backend.count("props") == 4
 
 
-def test_the_command_line_waits_for_a_killed_server(start):
-    (backend, _), notices, saved = start(), [], []
+def test_the_command_line_waits_for_a_killed_server(start, tmp_path):
+    (backend, _), notices = start(), []
 
     def report(event):
         if isinstance(event, Notice):
@@ -121,9 +120,8 @@ def test_the_command_line_waits_for_a_killed_server(start):
         elif isinstance(event, Progress) and event.stage == "fine" and not (backend.marks / "go").exists():
             backend.kill()
 
-    line = backend.address.line()
-    run_remote(line, views=None, **request(Act.GATED), report=report, save=lambda _, props: saved.extend(props))
-    assert len(saved) == 1 and notices[-1] == "The backend is back."
+    assert generate(backend, tmp_path / "prop.glb", Act.GATED, report) == 0
+    assert (tmp_path / "prop.glb").exists() and notices[-1] == "The backend is back."
     assert backend.count("views") == backend.count("props") == 1
 
 
@@ -186,8 +184,8 @@ def test_dropped_requests_and_replies_cost_nothing(backend):
     before = backend.count("props")
     with lossy_relay(backend.address) as (address, dropped), Client(address) as client:
         for _ in range(3):
-            job = run(client, picture=png(600), texture_size=768)
-            assert props(client, job)[0].albedo == png(768)
+            job = run(client, picture=png(200), texture_size=384)
+            assert props(client, job)[0].albedo == png(384)
             assert wait(client, client.mark_fetched(job.id)).fetched
     assert dropped.count(True) > 3 and dropped.count(False) > 3
     assert backend.count("props") == before + 3

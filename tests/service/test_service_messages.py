@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from light_backend import outcome, props, run
 from light_pipeline import png, request
-from orbitmesh.service import desk, pool
+from orbitmesh.service import scheduler
+from orbitmesh.service.handler import PAGE_BYTES
 from orbitmesh_protocol import codec
 from orbitmesh_protocol import messages as m
 from orbitmesh_protocol.keys import key_pair
@@ -30,6 +31,7 @@ REQUESTS = [
     m.Hello(),
     m.ListJobs(3),
     m.Stop("key"),
+    m.Clear(client=ID),
     m.Put(ID, BLOB, 0, PICTURE),
     m.Submit(ID, SPEC),
     m.Get(ID, BLOB, 0),
@@ -37,9 +39,12 @@ REQUESTS = [
 ]
 JOB = m.Job(ID, SPEC, seconds_left=1.5, notices=("a",), views=(BLOB,) * 21)
 REPLIES = [
-    m.ServerInfo("a", "1", (m.Device("CPU", "idle"),), (m.Weights("sv3d_p", "ready", "page"),), m.Limits(1, 2, 3, 4)),
+    m.ServerInfo(
+        "a", "1", (m.Device("CPU", "idle"),), (m.WeightsStatus("sv3d_p", "ready", "page"),), m.Limits(1, 2, 3, 4)
+    ),
     m.JobPage((JOB,), True),
     JOB,
+    m.Cleared(1, 2, False),
     m.Stored(1),
     m.Piece(b"\0\1"),
     m.Done(),
@@ -113,9 +118,9 @@ def test_every_message_survives_the_codec():
 def test_the_fullest_page_of_jobs_fits_in_a_frame():
     wide = "\N{CHAIR}"  # twelve bytes in JSON
     spec = m.JobSpec(**{**vars(SPEC), "name": wide * m.NAME_CHARACTERS, "note": wide * m.NOTE_CHARACTERS})
-    text, many = wide * pool.TEXT_CHARACTERS, (BLOB,) * 21
-    job = m.Job(ID, spec, error=text, notices=(text,) * pool.KEPT, views=many, previews=many, props=many)
-    assert len(codec.encode(1, m.JobPage((job,) * desk.PAGE_JOBS, True))) <= codec.FRAME_BYTES
+    text, many = wide * scheduler.TEXT_CHARACTERS, (BLOB,) * 21
+    job = m.Job(ID, spec, error=text, notices=(text,) * scheduler.KEPT, views=many, previews=many, props=many)
+    assert PAGE_BYTES + len(codec.encode(1, m.JobPage((job,), True))) <= codec.FRAME_BYTES
 
 
 @seeded
@@ -150,7 +155,7 @@ def with_spec(**fields):
 @pytest.mark.parametrize(
     ("frame", "code", "words"),
     [
-        (framed(b'{"type":"Hello"}', version=2), "version", "protocol versions"),
+        (framed(b'{"type":"Hello"}', version=1), "version", "protocol versions"),
         (framed(b"[" * 100_000), "malformed", "JSON"),
         (framed(b'{"type":"Status","job_id":"../../token"}'), "invalid", "job id"),
         (framed(b'{"type":"Status"}'), "malformed", "job_id"),

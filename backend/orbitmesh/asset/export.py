@@ -1,27 +1,28 @@
 """Saves props. Nothing here imports torch, so a client of a remote backend starts quickly."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from orbitmesh_protocol.options import MeshOptions
 from orbitmesh_protocol.prop import Prop
 
-from ..runtime.files import check_writable, replacing
-from .formats import check_format, encode_files
+from ..runtime.output import Output
+from .formats import check_format, encode_files, file_names
 
 
-def check_output(path: Path) -> None:
-    """Refuses, before the long work, a path that `write_props` could not write."""
+def check_output(
+    path: Path, options: MeshOptions | None = None, *, named: bool = True, inputs: Iterable[Path] = ()
+) -> None:
+    """Refuses, before the long work, what `write_props` would refuse after it, and any change to one of `inputs`."""
     check_format(path)
-    check_writable(path)
+    Output(path, named).check(file_names(path, options or MeshOptions()), inputs)
 
 
-def write_props(props: Sequence[Prop], path: Path) -> None:
-    """Writes LOD0 to `path` and the others beside it. No file is replaced until all are written, and `path` last."""
-    check_output(path)
-    files = encode_files(props, path)
-    for target in files:
-        check_writable(target)
-    with ExitStack() as stack:
-        for target, data in files.items():
-            stack.enter_context(replacing(target)).write_bytes(data)
+def write_props(props: Sequence[Prop], path: Path, engine: str | None = None, *, named: bool = True) -> list[Path]:
+    """Writes LOD0 to `path` and its other files beside it, all or none, in the place of an earlier prop's.
+
+    No file is replaced or removed unless orbitmesh wrote it and it is unchanged, or it is `path` and that is `named`.
+    """
+    files = encode_files(props, path, engine)
+    Output(path, named).write(files)
+    return list(files)

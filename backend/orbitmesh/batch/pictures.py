@@ -7,6 +7,7 @@ from orbitmesh_protocol.errors import OrbitmeshError
 
 from ..events import Notice, Report
 from ..inputs.picture import SUFFIXES
+from ..runtime.output import written_files
 
 CONTACT_SHEET = "contact_sheet.png"
 # Formats that cannot be read are listed too: such a picture must fail aloud, not pass for a stray file.
@@ -29,7 +30,8 @@ def find_pictures(paths: list[Path], output: Path, report: Report) -> dict[str, 
 def _in_folder(folder: Path, output: Path, report: Report) -> list[Path]:
     files = sorted(file for file in folder.iterdir() if not file.is_dir() and not file.name.startswith("."))
     if folder.resolve() == output.resolve():
-        files = [file for file in files if file.name != CONTACT_SHEET and file.suffix != ".glb"]
+        ours = written_files(folder) | {folder / CONTACT_SHEET}
+        files = [file for file in files if file not in ours and file.suffix != ".glb"]
     pictures = [file for file in files if file.suffix.lower() in EXTENSIONS]
     if not pictures:
         raise OrbitmeshError(f"{folder} holds no pictures. Its subfolders are not searched.")

@@ -1,6 +1,7 @@
 """The commands and options that users type."""
 
 import argparse
+import re
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -8,16 +9,28 @@ from pathlib import Path
 from typing import NoReturn
 
 from orbitmesh_protocol import __version__, keys
-from orbitmesh_protocol.options import MODELS, ORIGINS, QUALITIES, MeshOptions, ViewOptions, default_steps
+from orbitmesh_protocol.options import (
+    BASES,
+    ENGINES,
+    MODELS,
+    ORIGINS,
+    QUALITIES,
+    SAMPLERS,
+    TOPOLOGIES,
+    MeshOptions,
+    ViewOptions,
+    default_steps,
+)
 from orbitmesh_protocol.orbit import DEFAULT_ELEVATION_DEG, KINDS
 
-LOCAL = "local"
+from .terminal import escape
+
 ORBITS = "|".join((*KINDS, "FILE.json"))
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {keys.hide_token(message)}. See `{self.prog} --help`.\n")
+        self.exit(2, f"{self.prog}: {escape(keys.hide_token(message))}. See `{self.prog} --help`.\n")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -61,6 +74,9 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="DEG",
         help=f"of the last frame (default: estimated on a static orbit, otherwise {DEFAULT_ELEVATION_DEG:g})",
     )
+    add = reconstruct.add_argument_group("views").add_argument
+    add("--picture", type=Path, metavar="FILE", help="the input view at full size, for a sharper texture")
+    add("--skip", type=_view_numbers, default=(), metavar="7,8", help="leave these views out; the first is 0")
     _add_mesh(reconstruct)
     _add_running(reconstruct)
 
@@ -81,31 +97,51 @@ def _run(module: str, function: str, args: argparse.Namespace) -> int:
     return getattr(import_module(f".{module}", __package__), function)(args)
 
 
+def _view_numbers(text: str) -> tuple[int, ...]:
+    """Such as "7,8" or "2,7-9"."""
+    numbers: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", part.strip())
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else ()
+        if not span:
+            raise argparse.ArgumentTypeError("give views' numbers, such as 7,8 or 7-9")
+        numbers += span
+    return tuple(numbers)
+
+
 def _add_backend_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
-    add = command("serve", "run jobs for Blender and for --backend", "serving").add_argument
+    serve = command("serve", "run jobs for Blender and for --backend", "serving")
+    add = serve.add_argument
     add("--listen", default=f"{keys.LOOPBACK}:{keys.DEFAULT_PORT}", metavar="HOST:PORT", help="default: %(default)s")
     add("--data-dir", type=Path, metavar="DIR", help="where jobs are kept (default: ~/.orbitmesh/data)")
     add("--checkpoint", type=Path, metavar="FILE", help="an SV3D .safetensors file already on disk")
     add("--device", help="cpu, cuda:1, or several as cuda:0,cuda:2 (default: every GPU, or else the CPU)")
     add("--quota", type=float, metavar="GB", help="disk space for jobs (default: 20)")
     add("--queue-length", type=int, metavar="N", help="the most jobs queued or running (default: 100)")
-    add(
-        "--hang-after",
-        type=float,
-        metavar="SECONDS",
-        help="fail a job that shows no progress for this long (default: 900 on a GPU, 7200 on a CPU)",
-    )
+    _add_hang_after(serve)
 
     address = command("address", "print this machine's backend address, to paste into Blender", "serving")
     address.add_argument("--host", help="the name or IP address by which the other machine reaches this one")
 
     command("new-token", "replace the token, which shuts out everyone who has the old address", "serving")
 
-    add = command("jobs", "list a backend's jobs, or fetch, finish, cancel or delete one", "jobs").add_argument
-    add("action", nargs="?", default="list", choices=("list", "fetch", "finish", "cancel", "delete"))
+    add = command("jobs", "list a backend's jobs, or fetch, finish, cancel, delete or clear them", "jobs").add_argument
+    add(
+        "action",
+        nargs="?",
+        default="list",
+        choices=("list", "fetch", "finish", "cancel", "delete", "clear"),
+        help="clear deletes your cancelled and failed jobs",
+    )
     add("job", nargs="?", metavar="JOB", help="the job's id, or its start")
     add("-o", "--output", type=Path, metavar="OUT", help="fetch: a .glb or .obj file, or a folder for the views")
-    add("--backend", default=LOCAL, metavar="ADDRESS", help="an address, @FILE that holds one, or local (the default)")
+    add("--all", action="store_true", help="clear: everyone's, not only yours")
+    add(
+        "--backend",
+        default=keys.LOCAL,
+        metavar="ADDRESS",
+        help="an address, @FILE that holds one, or local (default)",
+    )
 
 
 def _add_output(parser: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
@@ -122,11 +158,15 @@ def _add_views(parser: argparse.ArgumentParser) -> None:
         metavar="DEG",
         help=f"how far above the object the picture was taken (default: {DEFAULT_ELEVATION_DEG:g})",
     )
+    add("--sampler", choices=SAMPLERS, help=f"euler is the official one (default: {ViewOptions.sampler})")
+    steps = (
+        f"{default_steps('standard', name)} for {name}, {default_steps('draft', name)} at draft" for name in SAMPLERS
+    )
     add(
         "--steps",
         type=int,
         metavar="N",
-        help=f"denoising steps (default: {default_steps('standard')}; {default_steps('draft')} at draft quality)",
+        help=f"denoising steps (default: {'; '.join(steps)})",
     )
     add("--size", type=int, default=ViewOptions.size, metavar="PX", help="side of each view (default: %(default)s)")
 
@@ -143,6 +183,12 @@ def _add_mesh(parser: argparse.ArgumentParser) -> None:
         default=MeshOptions.origin,
         help="orbit leaves the mesh in the cameras' frame (default: %(default)s)",
     )
+    add("--base", choices=BASES, default=MeshOptions.base, help="how an unseen underside ends (default: %(default)s)")
+    add("--symmetric", action="store_true", help="mirror the shape")
+    add("--no-straighten", dest="straighten", action="store_false", help="keep the picture's three-quarter turn")
+    add("--topology", choices=TOPOLOGIES, default=MeshOptions.topology, help="default: %(default)s")
+    add("--collision", type=int, default=MeshOptions.collision, metavar="N", help="at most N convex hulls")
+    add("--engine", choices=ENGINES, help="that engine's names, texture packing and normal map")
 
 
 def _add_running(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -150,12 +196,22 @@ def _add_running(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group.add_argument("--quality", choices=QUALITIES, default=MeshOptions.quality, help="default: %(default)s")
     group.add_argument("--seed", type=int, default=ViewOptions.seed, metavar="N", help="default: %(default)s")
     _add_machine(group)
+    _add_hang_after(group)
     group.add_argument(
         "--backend",
         metavar="ADDRESS",
         help="run on a server: orbitmesh://TOKEN@HOST:PORT, @FILE that holds it, or local",
     )
     return group
+
+
+def _add_hang_after(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--hang-after",
+        type=float,
+        metavar="SECONDS",
+        help="fail a job that shows no progress for this long (default: 900 on a GPU, 7200 on a CPU)",
+    )
 
 
 def _add_machine(group: argparse._ActionsContainer) -> None:

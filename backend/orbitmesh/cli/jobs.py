@@ -4,65 +4,74 @@ import argparse
 from datetime import datetime
 from pathlib import Path
 
-from orbitmesh_protocol.client import Client
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Job
 
 from ..events import ignore
 from ..jobs.time_left import time_left_text
-from ..service.attend import Attendant, reach
-from .remote import SHORT_ID, client_for
+from ..remote.connection import SHORT_ID, Connection, last_words
+from .terminal import show
+
+PAGE_JOBS = 100  # more than the server puts on a page, since no interface waits for our ticks
 
 
 def jobs(args: argparse.Namespace) -> int:
-    if (args.action == "list") != (args.job is None):
-        raise OrbitmeshError(
-            "`orbitmesh jobs` lists the jobs; fetch, finish, cancel and delete each take one job's id."
-        )
+    if (args.action in ("list", "clear")) != (not args.job):
+        raise OrbitmeshError("Give one job's id after fetch, finish, cancel and delete, and none after list or clear.")
     if (args.action == "fetch") != (args.output is not None):
         raise OrbitmeshError("`orbitmesh jobs fetch` needs -o with a .glb or .obj file or a folder; no other takes it.")
-    with client_for(args.backend) as client:
-        reach(client)
-        attendant = Attendant(client, ignore)
-        listed = attendant.wait(client.list_jobs())
-        if args.action == "list":
-            print("\n".join(map(_job_line, listed)) or "No jobs.")
+    if args.all and args.action != "clear":
+        raise OrbitmeshError("--all applies only to `orbitmesh jobs clear`.")
+    with Connection(args.backend, ignore) as connection:
+        client = connection.client
+        if args.action == "clear":
+            cleared = connection.wait(client.clear(args.all))
+            show(f"Deleted {cleared.jobs} cancelled and failed jobs, which held {cleared.freed_bytes / 1e6:,.1f} MB.")
             return 0
-        matches = [job for job in listed if args.job and job.id.startswith(args.job)]
-        if len(matches) != 1:
-            raise OrbitmeshError(f"{len(matches)} jobs have an id that starts with {args.job!r}. See `orbitmesh jobs`.")
-        if args.action == "fetch":
-            _fetch(client, matches[0], args.output)
+        listed = connection.wait(client.list_jobs(args.job or "", PAGE_JOBS))
+        if args.action == "list":
+            show(*[_job_line(job, client.owns(job)) for job in listed] or ["No jobs."])
+        elif len(listed) != 1:
+            raise OrbitmeshError(f"{len(listed)} jobs have an id that starts with {args.job!r}. See `orbitmesh jobs`.")
+        elif args.action == "fetch":
+            _fetch(connection, listed[0], args.output)
         else:
-            attendant.wait(getattr(client, args.action)(matches[0].id))
+            connection.wait(getattr(client, args.action)(listed[0].id))
     return 0
 
 
-def _fetch(client: Client, job: Job, output: Path) -> None:
-    from ..asset.export import check_output, write_props
+def _fetch(connection: Connection, job: Job, output: Path) -> None:
+    from ..asset.export import check_output
     from ..inputs.view_folder import check_views_folder
-    from ..inputs.views import write_views
+    from ..jobs.job import Props
+    from ..remote.results import collect
+    from ..render.viewset import ViewSet
     from .progress import Display
+    from .saving import save_product
 
+    client, options = connection.client, job.spec.mesh_options
     views_only = not output.suffix or output.is_dir()
-    if not views_only and not job.spec.mesh_options:
+    if views_only:
+        check_views_folder(output)
+    elif options:
+        check_output(output, options)
+    else:
         raise OrbitmeshError("That job makes only views. Give -o a folder.")
-    (check_views_folder if views_only else check_output)(output)
     with Display() as display:
-        Attendant(client, display).collect(
-            job.id, lambda views, props: write_views(views, output) if views else write_props(props, output), views_only
-        )
-    print(output)
+        product = connection.complete(collect(client, job.id, ViewSet if views_only else Props, display))
+        save_product(product, output, options, display)
+    if not (views_only and client.jobs[job.id].props):
+        connection.complete(last_words([client.mark_fetched(job.id)]))
+    show(output)
 
 
-def _job_line(job: Job) -> str:
+def _job_line(job: Job, own: bool) -> str:
     state = job.state
     if job.state == "running":
         left = time_left_text(job.seconds_left)
         state = f"{job.stage} {job.fraction:.0%}" + (left and f", {left}")
-    elif job.state == "done" and not job.fetched:
-        state = "done, not fetched"
+    elif job.state == "done":
+        state += " early" * job.finishing + ", not fetched" * (not job.fetched)
     kind = f"{job.spec.mesh_options.quality} mesh" if job.spec.mesh_options else "views"
-    created = datetime.fromtimestamp(job.created)
-    line = f"{job.id[:SHORT_ID]}  {created:%Y-%m-%d %H:%M}  {kind:13}  {state:24}  {job.spec.name}  {job.error}"
-    return "".join(letter if letter.isprintable() else " " for letter in line).rstrip()  # names come from other people
+    start = f"{job.id[:SHORT_ID]}  {datetime.fromtimestamp(job.created):%Y-%m-%d %H:%M}  {kind:13}  {state:24}"
+    return f"{start}  {'' if own else '(not yours) '}{job.spec.name}  {job.error}".rstrip()

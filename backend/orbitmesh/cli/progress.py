@@ -1,6 +1,5 @@
 """Shows events on standard error: bars in a terminal, occasional plain lines in a log."""
 
-import threading
 from dataclasses import dataclass
 
 from rich.console import Console
@@ -11,6 +10,7 @@ from rich.text import Text
 
 from ..events import Event, Notice, Progress
 from ..jobs.time_left import TimeLeft, time_left_text
+from .terminal import escape
 
 LABELS = {
     "check": "Checking pictures",
@@ -45,7 +45,7 @@ class _TimeLeftColumn(ProgressColumn):
 
 
 class Display:
-    """A `Report` that may be called from several threads, each naming the subject that it works on."""
+    """A `Report` for several subjects at once, each with its own bar."""
 
     def __init__(self, console: Console | None = None) -> None:
         self._console = console or Console(stderr=True)
@@ -58,7 +58,6 @@ class Display:
             disable=not self._console.is_interactive,
         )
         self._rows: dict[str, _Row] = {}
-        self._lock = threading.Lock()
 
     def __enter__(self) -> "Display":
         self._bars.start()
@@ -69,17 +68,15 @@ class Display:
             self._bars.stop()
 
     def __call__(self, event: Event, subject: str = "") -> None:
-        with self._lock:
-            if isinstance(event, Notice):
-                self._print(_about(subject, event.text))
-            elif isinstance(event, Progress):
-                self._advance(event, subject)
+        if isinstance(event, Notice):
+            self._print(_about(subject, event.text))
+        elif isinstance(event, Progress):
+            self._advance(event, subject)
 
     def finish(self, subject: str) -> None:
         """Removes a subject's bar."""
-        with self._lock:
-            if subject in self._rows:
-                self._bars.remove_task(self._rows.pop(subject).task)
+        if subject in self._rows:
+            self._bars.remove_task(self._rows.pop(subject).task)
 
     def _advance(self, progress: Progress, subject: str) -> None:
         label = _about(subject, LABELS.get(progress.stage, progress.stage))
@@ -111,4 +108,4 @@ class Display:
 
 
 def _about(subject: str, text: str) -> str:
-    return f"{subject}: {text}" if subject else text
+    return escape(f"{subject}: {text}" if subject else text)

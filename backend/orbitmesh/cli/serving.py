@@ -26,8 +26,7 @@ def serve(args: argparse.Namespace) -> int:
     if args.queue_length is not None:
         check_number("queue length", args.queue_length, (1, 10_000))
         limits = replace(limits, queue_length=args.queue_length)
-    if args.hang_after is not None:
-        check_number("time in --hang-after", args.hang_after, (1, 10**6), whole=False)
+    settings.check_hang_after(args)
     if args.checkpoint is not None:
         settings.checkpoint_model(args.checkpoint)  # a wrong file is refused now, not by the first job
 

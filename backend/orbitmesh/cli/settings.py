@@ -1,6 +1,7 @@
 """From what was typed to checked job options. An option that cannot apply is refused, never ignored."""
 
 from argparse import Namespace
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 
@@ -8,13 +9,15 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import ELEVATION_DEG, MeshOptions, ViewOptions, check_number, default_steps
 from orbitmesh_protocol.orbit import DEFAULT_ELEVATION_DEG, KINDS, Orbit
 
-from ..batch.recipe import MakePipeline, load_pipeline
+from ..jobs.worker import MakePipeline, load_pipeline
+
+ORBIT_FILE_BYTES = 2**20
 
 
 def refuse(args: Namespace, options: tuple[str, ...], reason: str) -> None:
     for option in options:
         if getattr(args, option, None) is not None:
-            raise OrbitmeshError(f"--{option} does not apply {reason}. Leave it out.")
+            raise OrbitmeshError(f"--{option.replace('_', '-')} does not apply {reason}. Leave it out.")
 
 
 def pipeline_factory(args: Namespace) -> MakePipeline:
@@ -24,9 +27,15 @@ def pipeline_factory(args: Namespace) -> MakePipeline:
 def check_place(args: Namespace) -> None:
     """A job runs in one place: here, on a server or on a cluster."""
     if args.backend is not None:
-        refuse(args, ("checkpoint", "device", "ray"), "with --backend: the server uses its own weights and GPUs")
+        refuse(args, ("checkpoint", "device", "ray", "hang_after"), "with --backend: the server has its own workers")
     if getattr(args, "ray", None) is not None:
         refuse(args, ("device",), "with --ray: the cluster hands out the GPUs")
+    check_hang_after(args)
+
+
+def check_hang_after(args: Namespace) -> None:
+    if args.hang_after is not None:
+        check_number("time in --hang-after", args.hang_after, (1, 10**6), whole=False)
 
 
 def checkpoint_model(checkpoint: Path) -> str:
@@ -44,21 +53,14 @@ def view_settings(args: Namespace) -> tuple[Orbit, ViewOptions]:
             raise OrbitmeshError(f"{args.checkpoint} holds {model}, not {args.model}. Leave out --model.")
     if model == "sv3d_u":
         refuse(args, ("orbit", "elevation"), "to sv3d_u, which circles at the picture's own elevation")
-    steps = default_steps(args.quality) if args.steps is None else args.steps
-    options = ViewOptions(model=model, steps=steps, size=args.size, seed=args.seed)
+    sampler = args.sampler or ViewOptions.sampler
+    steps = default_steps(args.quality, sampler) if args.steps is None else args.steps
+    options = ViewOptions(model=model, steps=steps, size=args.size, seed=args.seed, sampler=sampler)
     return _orbit(args, "sine"), options
 
 
 def mesh_settings(args: Namespace) -> MeshOptions:
-    return MeshOptions(
-        quality=args.quality,
-        triangles=args.triangles,
-        texture_size=args.texture_size,
-        lods=args.lods,
-        height=args.height,
-        origin=args.origin,
-        seed=args.seed,
-    )
+    return MeshOptions(**{option.name: getattr(args, option.name) for option in fields(MeshOptions)})
 
 
 def given_cameras(args: Namespace) -> tuple[float | None, Orbit | None]:
@@ -77,4 +79,6 @@ def _orbit(args: Namespace, default: str) -> Orbit:
     if not Path(kind).is_file():
         raise OrbitmeshError(f"--orbit takes {', '.join(KINDS)} or a JSON file, and there is no file {kind}.")
     refuse(args, ("elevation",), "with an orbit file, which holds its own elevations")
+    if Path(kind).stat().st_size > ORBIT_FILE_BYTES:
+        raise OrbitmeshError(f"{kind} is too large for an orbit file, which may hold {ORBIT_FILE_BYTES >> 20} MiB.")
     return Orbit.from_json(Path(kind).read_bytes())

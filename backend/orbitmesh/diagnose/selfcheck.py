@@ -57,7 +57,7 @@ def run_example(
         return [agreement]
     props = pipeline.props(views, mesh_options, report)
     if folder is not None:
-        write_props(props, folder / "prop.glb")
+        write_props(props, folder / "prop.glb", named=False)
     samplers = pipeline.compare_samplers(views, orbit, view_options, report)
     return [agreement, judge_mesh(props[0], views), judge_samplers(*samplers)]
 

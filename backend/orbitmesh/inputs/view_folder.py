@@ -18,7 +18,7 @@ from orbitmesh_protocol.orbit import FRAMES
 
 from ..events import Notice, Report
 from ..render.viewset import ViewSet
-from ..runtime.files import check_writable
+from ..runtime.files import check_writable, move_all
 from .frames import MAX_PICTURE_PX, check_picture_sizes
 from .picture import decode_picture, on_white, read_file, shrink
 from .transforms import NAMES, VERSION, VERSION_KEY, find_picture, read_fields
@@ -155,7 +155,7 @@ def write_views(views: ViewSet, folder: Path | str) -> None:
             if existed:
                 old.mkdir()
                 away = [(folder / name, old / name) for name in _earlier_files(folder)]
-                _move_all(away + [(new / name, folder / name) for name in _file_names(views)])
+                move_all(away + [(new / name, folder / name) for name in _file_names(views)])
                 shutil.rmtree(old, ignore_errors=True)
             else:
                 new.rename(folder)
@@ -165,19 +165,6 @@ def write_views(views: ViewSet, folder: Path | str) -> None:
                 shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         raise OrbitmeshError(f"Cannot write views to {folder}: {error.strerror}.") from None
-
-
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    begun = []
-    try:
-        for source, target in moves:
-            begun.append((source, target))
-            source.rename(target)
-    except BaseException:
-        for source, target in reversed(begun):
-            if not source.exists():
-                target.rename(source)
-        raise
 
 
 def _write_files(views: ViewSet, folder: Path) -> None:

@@ -1,10 +1,8 @@
 """One job's files: its input, its blobs, and a receipt for each stage that has finished."""
 
-import errno
 import hashlib
 import os
 import shutil
-import sqlite3
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +11,6 @@ from orbitmesh_protocol import codec
 from orbitmesh_protocol.messages import Blob
 
 from ..runtime.files import replacing
-
-
-def is_disk_full(error: BaseException) -> bool:
-    cause = error.__cause__ or error
-    if isinstance(cause, sqlite3.Error):
-        return getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-    return isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -65,7 +56,7 @@ class JobFolder:
         except FileNotFoundError:
             return None
 
-    def sign_off(self, stage: str, outputs: Outputs) -> None:
+    def write_receipt(self, stage: str, outputs: Outputs) -> None:
         """Written after the stage's blobs, so that a stage with a receipt never has to run again."""
         _sync_folder(self.path)
         self._write(self.path / f"{stage}.json", codec.to_json(outputs).encode())

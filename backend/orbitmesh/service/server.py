@@ -1,29 +1,26 @@
-"""`orbitmesh serve`: one thread that answers clients and tends the workers, and never waits for either."""
+"""`orbitmesh serve`: one thread that answers clients and polls the workers, and never waits for either."""
 
 import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.keys import LocalServer, default_home, join_host_port, make_token, read_token, split_host_port
-from orbitmesh_protocol.messages import Limits, Weights
+from orbitmesh_protocol.messages import Limits, WeightsStatus
 from orbitmesh_protocol.options import MODELS
 
+from ..jobs.pool import POLL_S, Pool, Slot
+from ..jobs.worker import MakePipeline, Setup
 from ..runtime import weights
-from .desk import Desk
+from .endpoint import Endpoint
+from .handler import Handler
 from .limits import LIMITS
-from .listener import Listener
-from .pool import Pool
+from .scheduler import Scheduler
 from .store import Store
 from .uploads import Uploads
 
-if TYPE_CHECKING:
-    from ..pipeline import Pipeline
-
-BUSY_WAIT_S = 0.01
 IDLE_WAIT_S = 0.1
 CHORES_EVERY_S = 1.0
 
@@ -33,7 +30,7 @@ log = logging.getLogger(__name__)
 def serve(
     listen: str,
     data_dir: Path,
-    make_pipeline: Callable[[str | None], "Pipeline"],
+    make_pipeline: MakePipeline,
     devices: Sequence[str] | None = None,
     *,
     weights_status: Callable[[str], str] = lambda model: weights.sv3d_status(model, None),
@@ -49,31 +46,34 @@ def serve(
     """
     home = home or default_home()
 
-    def check_weights() -> tuple[Weights, ...]:
-        return tuple(Weights(model, weights_status(model), weights.SV3D_PAGE) for model in MODELS)
+    def check_weights() -> tuple[WeightsStatus, ...]:
+        return tuple(WeightsStatus(model, weights_status(model), weights.SV3D_PAGE) for model in MODELS)
 
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store(data_dir, limits.quota_bytes)))
         uploads = Uploads(data_dir / "uploads")
-        pool = stack.enter_context(closing(Pool(store, make_pipeline, devices, hang_s)))
-        desk = Desk(store, uploads, pool, limits, check_weights)
-        listener = Listener(*split_host_port(listen), make_token(home))
-        stack.callback(lambda: listener.close())
-        record = LocalServer(listener.host, listener.port, desk.stop_key)
+        slots = [Slot(device) for device in dict.fromkeys(devices)] if devices else [Slot(None)]
+        pool = Pool(Setup(make_pipeline, warm=True), slots, hang_s, every_gpu=not devices)
+        stack.callback(pool.close)  # running jobs stay unfinished in the store, for the next server to take up
+        scheduler = Scheduler(store, pool)
+        handler = Handler(store, uploads, scheduler, limits, check_weights)
+        endpoint = Endpoint(*split_host_port(listen), make_token(home))
+        stack.callback(lambda: endpoint.close())
+        record = LocalServer(endpoint.host, endpoint.port, handler.stop_key)
         stack.callback(record.remove, home)
         _announce(record, home)
-        place = join_host_port(listener.host, listener.port)
+        place = join_host_port(endpoint.host, endpoint.port)
         log.info("Listening at %s, with %d jobs to take up from %s", place, len(store.unfinished), data_dir)
 
         chores_at = 0.0
-        while not desk.stopping:
-            pool.step()
-            listener.serve(desk.answer, BUSY_WAIT_S if store.unfinished else IDLE_WAIT_S)
+        while not handler.stopping:
+            scheduler.step()
+            endpoint.serve(handler.answer, POLL_S if store.unfinished else IDLE_WAIT_S)
             if time.monotonic() > chores_at:
                 chores_at = time.monotonic() + CHORES_EVERY_S
                 store.flush()
                 uploads.drop_abandoned()
-                listener = _follow_token(listener, home)
+                endpoint = _follow_token(endpoint, home)
                 if LocalServer.read(home) is None:
                     _announce(record, home)
         log.info("Stopped by a client")
@@ -86,14 +86,14 @@ def _announce(record: LocalServer, home: Path) -> None:
         log.warning("Clients on this account cannot find the server yet: %s", error)
 
 
-def _follow_token(listener: Listener, home: Path) -> Listener:
+def _follow_token(endpoint: Endpoint, home: Path) -> Endpoint:
     """A new token takes a new socket, which also cuts off every client that came in with the old one."""
     try:
         token = read_token(home)
     except OrbitmeshError:
-        return listener
-    if token is None or token == listener.token:
-        return listener
-    listener.close()
+        return endpoint
+    if token is None or token == endpoint.token:
+        return endpoint
+    endpoint.close()
     log.info("The token was replaced")
-    return Listener(listener.host, listener.port, token)
+    return Endpoint(endpoint.host, endpoint.port, token)

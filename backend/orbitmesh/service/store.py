@@ -1,5 +1,6 @@
 """The jobs: in SQLite and in folders, so that they outlast the server, and in memory, so that replies are quick."""
 
+import json
 import logging
 import shutil
 import sqlite3
@@ -15,8 +16,9 @@ from orbitmesh_protocol.messages import Blob, Job, JobSpec, Refused
 
 from .folder import JobFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SPARE_BYTES = 256 * 1024**2  # what a new job must find free on the disk, for its own results and the queue's
+NO_SPACE = "The backend's disk is full. Free some space on it, or delete some jobs."
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +33,31 @@ def _open_database(path: Path) -> sqlite3.Connection:
         if version == 0:
             # A deleted job keeps its id with no record, so that a late repeat of its submission cannot revive it.
             database.execute("CREATE TABLE jobs (number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, record TEXT)")
-            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        elif version == 1:
+            _migrate_from_1(database)
         elif version != FORMAT_VERSION:
             raise OrbitmeshError(
                 f"The jobs in {path.parent} are in format {version}, but this orbitmesh reads format "
                 f"{FORMAT_VERSION}. Update orbitmesh, or give another --data-dir."
             )
+        if version != FORMAT_VERSION:
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         database.execute("COMMIT")
     except BaseException:
         database.close()
         raise
     return database
+
+
+def _migrate_from_1(database: sqlite3.Connection) -> None:
+    """Writes out what format 1 did without saying, where today's defaults differ."""
+    implied = {"view_options": {"sampler": "euler"}, "mesh_options": {"base": "free", "straighten": False}}
+    for job_id, text in database.execute("SELECT id, record FROM jobs WHERE record NOT NULL").fetchall():
+        record = json.loads(text)
+        for group, options in implied.items():
+            if record["spec"][group]:
+                record["spec"][group] = options | record["spec"][group]
+        database.execute("UPDATE jobs SET record = ? WHERE id = ?", (json.dumps(record), job_id))
 
 
 class Store:
@@ -57,13 +73,14 @@ class Store:
             self._database = _open_database(root / "jobs.sqlite")
             rows = self._database.execute("SELECT id, record FROM jobs WHERE record NOT NULL ORDER BY number")
             self.jobs = {job_id: _requeued(codec.from_json(Job, record)) for job_id, record in rows}
-        except (OSError, sqlite3.Error, Refused) as error:
+        except (OSError, sqlite3.Error, Refused, ValueError, LookupError, TypeError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
                 raise OrbitmeshError(
                     f"Another orbitmesh server is using {root}. Use that one, stop it, or give another --data-dir."
                 ) from None
             raise OrbitmeshError(f"Cannot open the job store in {root}: {error}. Give another --data-dir.") from None
         self.unfinished = [job.id for job in self.jobs.values() if not job.ended]
+        self.revision = 0  # rises whenever a job comes, goes or changes its state
         self._sizes: dict[str, int] = {}
         self._unsaved: set[str] = set()
         for job_id in {*self.jobs, *(path.name for path in self._root.iterdir())}:
@@ -87,10 +104,10 @@ class Store:
         query = self._database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,))
         return query.fetchone() is not None
 
-    def add(self, job_id: str, spec: JobSpec, source: Path, blob: Blob) -> None:
+    def add(self, job_id: str, spec: JobSpec, owner: str, source: Path, blob: Blob) -> None:
         """Returns only when the job and its input, a copy of `source`, are safely on disk."""
         (last,) = self._database.execute("SELECT coalesce(max(number), 0) FROM jobs").fetchone()
-        job = Job(job_id, spec, last + 1, time.time(), viewset=None if spec.picture else blob)
+        job = Job(job_id, spec, last + 1, time.time(), viewset=None if spec.picture else blob, owner=owner)
         try:
             self.folder(job_id).adopt(source, blob)
             self._database.execute("INSERT INTO jobs VALUES (?, ?, ?)", (job.number, job_id, codec.to_json(job)))
@@ -99,11 +116,20 @@ class Store:
             raise
         self.jobs[job_id] = job
         self.unfinished.append(job_id)
+        self.revision += 1
         self._sizes[job_id] = blob.size
 
     def change(self, job_id: str, **fields: Any) -> None:
         """For what need not outlast the server, such as progress."""
         self.jobs[job_id] = replace(self.jobs[job_id], **fields)
+        self.revision += "state" in fields
+
+    def requeue(self, job_id: str) -> None:
+        self.jobs[job_id] = _requeued(self.jobs[job_id])
+        self.revision += 1
+
+    def size(self, job_id: str) -> int:
+        return self._sizes[job_id]
 
     def record(self, job_id: str, **fields: Any) -> None:
         """Changes a job for good. On a full disk the change holds in memory until `flush` can write it."""
@@ -116,6 +142,7 @@ class Store:
 
     def delete(self, job_id: str) -> None:
         del self.jobs[job_id], self._sizes[job_id]
+        self.revision += 1
         with suppress(ValueError):
             self.unfinished.remove(job_id)
         self._unsaved.add(job_id)
@@ -156,19 +183,33 @@ class Store:
             raise Refused(
                 "quota",
                 f"The backend's {self._quota / 1e9:g} GB for jobs are taken up by results that nobody has fetched. "
-                "Fetch or delete some jobs, or start it with a larger --quota.",
+                f"Fetch or delete some jobs, or start it with a larger --quota.{self._clearing_hint()}",
             )
         if needed > 0:
-            raise Refused("disk", "The backend's disk is full. Free some space on it, or delete some jobs.")
+            raise Refused("disk", f"{NO_SPACE}{self._clearing_hint()}")
         for job_id in dropped:
             log.info("Job %s dropped to make room", job_id)
             self.delete(job_id)
+
+    def _clearing_hint(self) -> str:
+        sizes = [self._sizes[job.id] for job in self.jobs.values() if is_aborted(job)]
+        if not sizes:
+            return ""
+        return (
+            f" Cancelled and failed jobs hold {sum(sizes) / 1e6:,.1f} MB: `orbitmesh jobs clear` deletes yours, "
+            "and with --all everyone's."
+        )
+
+
+def is_aborted(job: Job) -> bool:
+    return job.state in ("cancelled", "failed")
 
 
 def _requeued(job: Job) -> Job:
     if job.ended:
         return job
-    return replace(job, state="queued", stage="", done=0, total=0, fraction=0.0, finishing=False, previews=())
+    finishing = job.finishing and bool(job.props)  # a mesh that starts over gets its full time
+    return replace(job, state="queued", stage="", done=0, total=0, fraction=0.0, finishing=finishing, previews=())
 
 
 def _is_spent(job: Job) -> bool:

@@ -15,6 +15,7 @@ SUFFIX = ".orbitmesh-upload"  # --data-dir may name a folder whose "uploads" hol
 @dataclass
 class _Upload:
     blob: Blob
+    client: str
     received: int = 0
     digest: Any = field(default_factory=hashlib.sha256)
     touched: float = field(default_factory=time.monotonic)
@@ -33,12 +34,15 @@ class Uploads:
     def __contains__(self, job_id: str) -> bool:
         return job_id in self._open
 
+    def has_any_from(self, client: str) -> bool:
+        return any(upload.client == client for upload in self._open.values())
+
     def reserved_bytes(self, besides: str) -> int:
         return sum(upload.blob.size for job_id, upload in self._open.items() if job_id != besides)
 
     def put(self, piece: Put) -> int:
         """Returns how many bytes are here. A piece that is already here changes nothing."""
-        upload = self._open.get(piece.job_id) or _Upload(piece.blob)
+        upload = self._open.get(piece.job_id) or _Upload(piece.blob, piece.client)
         if upload.blob != piece.blob:
             raise Refused("conflict", "Another file is already being uploaded for this job id.")
         if piece.offset < 0 or piece.offset + len(piece.data) > piece.blob.size:

@@ -14,13 +14,13 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.keys import join_host_port, key_pair
 from orbitmesh_protocol.messages import Refusal
 
-TURN_S = 0.02  # the longest that a stream of requests keeps the workers' news waiting
+TURN_S = 0.02  # the longest that a stream of requests keeps the workers' messages waiting
 QUEUED_FRAMES = 64  # each way, for each client
 
 log = logging.getLogger(__name__)
 
 
-class Listener:
+class Endpoint:
     def __init__(self, host: str, port: int, token: str) -> None:
         self.token = token
         self._client_key = z85.decode(key_pair(token, "client")[0])

@@ -5,7 +5,6 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Callable
-from itertools import islice
 from pathlib import Path
 
 from orbitmesh_protocol import __version__, codec
@@ -14,22 +13,28 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Job, Limits, Refused
 
 from ..inputs.picture import open_picture
-from .folder import is_disk_full
-from .pool import Pool
-from .store import Store
+from ..runtime.files import is_disk_full
+from .scheduler import Scheduler, with_notice
+from .store import NO_SPACE, Store, is_aborted
 from .uploads import Uploads
 
-PAGE_JOBS = 4  # what a client can decode within one tick
+PAGE_BYTES = 48 * 1024  # a page of jobs ends once it is this long, so that it crosses a slow line in time
+CLEARED_AT_ONCE = 8  # so that other clients are not kept waiting
 WEIGHTS_FRESH_S = 2.0
 
 log = logging.getLogger(__name__)
 
 
-class Desk:
+class Handler:
     def __init__(
-        self, store: Store, uploads: Uploads, pool: Pool, limits: Limits, weights: Callable[[], tuple[m.Weights, ...]]
+        self,
+        store: Store,
+        uploads: Uploads,
+        scheduler: Scheduler,
+        limits: Limits,
+        weights: Callable[[], tuple[m.WeightsStatus, ...]],
     ) -> None:
-        self._store, self._uploads, self._pool, self._limits = store, uploads, pool, limits
+        self._store, self._uploads, self._scheduler, self._limits = store, uploads, scheduler, limits
         self._check_weights = weights
         self._weights, self._weights_at = weights(), time.monotonic()
         self._instance = secrets.token_hex(8)
@@ -47,33 +52,44 @@ class Desk:
         match request:
             case m.Hello():
                 return self._hello()
-            case m.ListJobs(before):
-                older = (job for job in reversed(self._store.jobs.values()) if before is None or job.number < before)
-                jobs = list(islice(older, PAGE_JOBS + 1))
-                return m.JobPage(tuple(map(self._pool.live, jobs[:PAGE_JOBS])), len(jobs) > PAGE_JOBS)
+            case m.ListJobs():
+                return self._list(request)
             case m.Stop(key):
                 return self._stop(key)
             case m.Put():
                 return self._put(request)
-            case m.Get(job_id, blob, offset):
-                return self._get(self._store.get(job_id), blob, offset)
+            case m.Get(job_id, blob, offset, length):
+                return self._get(self._store.get(job_id), blob, offset, length)
             case m.Delete(job_id):
                 return self._delete(job_id)
+            case m.Clear(everyones):
+                return self._clear(request.client, everyones)
             case m.Submit(job_id, spec):
-                self._submit(job_id, spec)
+                self._submit(job_id, spec, request.client)
             case m.Cancel(job_id):
-                self._cancel(self._store.get(job_id))
+                self._cancel(self._store.get(job_id), request.client)
             case m.Finish(job_id):
-                self._finish(self._store.get(job_id))
+                self._finish(self._store.get(job_id), request.client)
             case m.Fetched(job_id):
-                self._fetched(self._store.get(job_id))
+                self._fetched(self._store.get(job_id), request.client)
         assert isinstance(request, m.JobRequest)
-        return self._pool.live(self._store.get(request.job_id))
+        return self._scheduler.live(self._store.get(request.job_id))
 
     def _hello(self) -> m.ServerInfo:
         if time.monotonic() - self._weights_at > WEIGHTS_FRESH_S:
             self._weights, self._weights_at = self._check_weights(), time.monotonic()
-        return m.ServerInfo(self._instance, __version__, self._pool.devices(), self._weights, self._limits)
+        return m.ServerInfo(self._instance, __version__, self._scheduler.devices(), self._weights, self._limits)
+
+    def _list(self, request: m.ListJobs) -> m.JobPage:
+        page: list[Job] = []
+        size = 0
+        for job in reversed(self._store.jobs.values()):
+            if (request.before is None or job.number < request.before) and job.id.startswith(request.prefix):
+                if len(page) >= max(request.count, 1) or size >= PAGE_BYTES:
+                    return m.JobPage(tuple(page), more=True)
+                page.append(self._scheduler.live(job))
+                size += len(codec.to_json(job))
+        return m.JobPage(tuple(page), more=False)
 
     def _stop(self, key: str) -> m.Done:
         if not (key.isascii() and secrets.compare_digest(key, self.stop_key)):
@@ -81,7 +97,7 @@ class Desk:
         self.stopping = True
         return m.Done()
 
-    def _admit(self, job_id: str, upload_bytes: int, source: str | None = None) -> None:
+    def _admit(self, job_id: str, client: str, upload_bytes: int, source: str | None = None) -> None:
         """Refuses a new job that is past a limit. Asked before its upload, and again after it."""
         limits = self._limits
         if self._store.was_deleted(job_id):
@@ -92,7 +108,8 @@ class Desk:
                 f"The file has {upload_bytes / 1e6:.1f} MB, and the backend takes at most "
                 f"{limits.upload_bytes / 1e6:g} MB. Save a smaller one.",
             )
-        if len(self._store.unfinished) >= limits.queue_length:
+        owners = [self._store.jobs[unfinished].owner for unfinished in self._store.unfinished]
+        if len(owners) >= limits.queue_length and client in owners:  # a client's first job always finds a place
             raise Refused(
                 "queue_full",
                 f"The backend's queue is full ({limits.queue_length} jobs). Wait for some, or cancel them.",
@@ -105,19 +122,19 @@ class Desk:
                 raise Refused("conflict", "Another job already has this id.")
             return m.Stored(piece.blob.size)
         if piece.job_id not in self._uploads:
-            if len(self._uploads) >= self._limits.queue_length:
+            if len(self._uploads) >= self._limits.queue_length and self._uploads.has_any_from(piece.client):
                 raise Refused("queue_full", "Too many uploads to the backend are under way. Try again in a while.")
-            self._admit(piece.job_id, piece.blob.size)
+            self._admit(piece.job_id, piece.client, piece.blob.size)
         return m.Stored(self._uploads.put(piece))
 
-    def _submit(self, job_id: str, spec: m.JobSpec) -> None:
+    def _submit(self, job_id: str, spec: m.JobSpec, client: str) -> None:
         if job := self._store.jobs.get(job_id):
             if job.spec != spec:
                 raise Refused("conflict", "Another job already has this id.")
             return
         try:
             if blob := spec.upload:
-                self._admit(job_id, blob.size)
+                self._admit(job_id, client, blob.size)
                 source = self._uploads.complete(job_id, blob)
                 if spec.picture:
                     _check_picture(source)
@@ -125,9 +142,9 @@ class Desk:
                 earlier = self._store.get(spec.views_of or "")
                 if not (blob := earlier.viewset):
                     raise Refused("too_early", "That job has made no views. Wait for them, or run it again.")
-                self._admit(job_id, 0, earlier.id)
+                self._admit(job_id, client, 0, earlier.id)
                 source = self._store.folder(earlier.id).file(blob)
-            self._store.add(job_id, spec, source, blob)
+            self._store.add(job_id, spec, client, source, blob)
         except Exception as error:
             if not (isinstance(error, Refused) and error.code == "upload_missing"):
                 self._uploads.drop(job_id)
@@ -135,42 +152,52 @@ class Desk:
         self._uploads.drop(job_id)
         log.info("Job %s accepted", job_id)
 
-    def _get(self, job: Job, blob: m.Blob, offset: int) -> m.Piece:
+    def _get(self, job: Job, blob: m.Blob, offset: int, length: int) -> m.Piece:
         if blob not in job.blobs:
             raise Refused("unknown_blob", "The job has no such file. Ask for its status again.")
-        if not 0 <= offset < blob.size:
+        if not 0 <= offset < blob.size or length < 1:
             raise Refused("invalid", "This piece lies outside the file.")
         with self._store.folder(job.id).file(blob).open("rb") as file:
             file.seek(offset)
-            return m.Piece(file.read(m.PIECE_BYTES))
+            return m.Piece(file.read(min(length, m.PIECE_BYTES)))
 
-    def _cancel(self, job: Job) -> None:
+    def _cancel(self, job: Job, client: str) -> None:
         if not job.ended:
-            self._pool.release(job.id)
-            self._store.record(job.id, state="cancelled", stage="")
+            self._scheduler.withdraw(job.id)
+            notices = job.notices if job.belongs_to(client) else with_notice(job, "Someone else cancelled this job.")
+            self._store.record(job.id, state="cancelled", stage="", notices=notices)
             log.info("Job %s cancelled", job.id)
 
-    def _finish(self, job: Job) -> None:
+    def _finish(self, job: Job, client: str) -> None:
         if job.ended or job.finishing:
             return
+        if not job.belongs_to(client):
+            raise Refused("forbidden", "Only the account that started a job can finish it early.")
         if not job.can_finish:
             raise Refused("too_early", "There is no shape to finish yet. Wait for the first preview, or cancel.")
-        self._store.change(job.id, finishing=True)
-        self._pool.finish(job.id)
+        self._scheduler.finish(job)
 
-    def _fetched(self, job: Job) -> None:
+    def _fetched(self, job: Job, client: str) -> None:
         if not job.ended:
             raise Refused("too_early", "The job has not ended, so its result cannot have been stored.")
-        if not job.fetched:
+        if not job.fetched and job.belongs_to(client):  # a colleague's copy is not the owner's
             self._store.record(job.id, fetched=True)
 
     def _delete(self, job_id: str) -> m.Done:
         self._uploads.drop(job_id)
         if job_id in self._store.jobs:
-            self._pool.release(job_id)
+            self._scheduler.withdraw(job_id)
             self._store.delete(job_id)
             log.info("Job %s deleted", job_id)
         return m.Done()
+
+    def _clear(self, client: str, everyones: bool) -> m.Cleared:
+        jobs = [job for job in self._store.jobs.values() if is_aborted(job) and (everyones or job.owner == client)]
+        some = jobs[:CLEARED_AT_ONCE]
+        freed_bytes = sum(self._store.size(job.id) for job in some)
+        for job in some:
+            self._delete(job.id)
+        return m.Cleared(len(some), freed_bytes, more=len(jobs) > len(some))
 
 
 def _check_picture(path: Path) -> None:
@@ -187,7 +214,7 @@ def _refusal(error: Exception) -> m.Refusal:
         return m.Refusal(error.code, str(error))
     log.error("A request failed", exc_info=error)
     if is_disk_full(error):
-        return m.Refusal("disk", "The backend's disk is full. Free some space on it, or delete some jobs.")
+        return m.Refusal("disk", NO_SPACE)
     if isinstance(error, OSError | sqlite3.Error | OrbitmeshError):
         return m.Refusal("disk", "The backend cannot use its data folder; its disk may be full. Its log has the cause.")
     return m.Refusal("internal", "The backend hit an unexpected error. Its log has the details.")

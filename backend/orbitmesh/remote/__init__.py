@@ -1,0 +1,1 @@
+"""Running jobs on a server, for `--backend`. Nothing here imports torch."""
