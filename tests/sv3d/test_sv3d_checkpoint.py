@@ -86,6 +86,16 @@ def test_other_files_are_refused(tmp_path):
     assert "no checkpoint file" in refusal(tmp_path / "absent.safetensors")
 
 
+def test_a_loaded_model_no_longer_depends_on_its_file(tmp_path):
+    path = tmp_path / "float32.safetensors"
+    save_file({key: values.astype(np.float32) for key, values in load_file(tiny_checkpoint()).items()}, path)
+    decoder = SV3D.load(path, "cpu").autoencoder.decode
+    before = [weight.clone() for weight in decoder.parameters()]
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert all(map(torch.equal, decoder.parameters(), before))
+
+
 def test_a_small_paging_file_is_not_blamed_on_the_checkpoint(monkeypatch):
     def safe_open(*_, **__):
         raise OSError("The paging file is too small for this operation to complete. (os error 1455)")

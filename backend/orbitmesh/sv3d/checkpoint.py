@@ -78,7 +78,9 @@ def open_checkpoint(path: Path) -> Iterator[tuple[Shapes, Any]]:
     _check_exists(path)
     remedy = f"Get sv3d_p.safetensors or sv3d_u.safetensors from {SV3D_PAGE}."
     try:
-        with safe_open(path, framework="pt") as file:
+        # A mapped file would count twice towards memory, in full against Windows's paging file, and would stay the
+        # storage of the float32 weights for as long as the model lives.
+        with safe_open(path, framework="pt", backend="pread") as file:
             keys = file.keys()
             yield {key: file.get_slice(key).get_shape() for key in keys}, file.get_tensor
     except NotSV3D as error:

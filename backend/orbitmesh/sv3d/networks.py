@@ -91,7 +91,7 @@ def _stored_shape(name: str, shape: torch.Size) -> list[int]:
 
 def _from_stored(name: str, stored: Tensor) -> Tensor:
     if match := _CLIP_QKV.search(name):
-        return stored.chunk(3)["qkv".index(match[1])]
+        return stored.chunk(3)["qkv".index(match[1])].clone()  # a view would keep all three alive
     return stored.T if name == _CLIP_PROJECTION else stored
 
 
