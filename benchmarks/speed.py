@@ -98,7 +98,7 @@ def gpu_rows(device: torch.device, views: ViewSet, compiled: bool) -> Rows:
         options = ViewOptions(steps=2 if tiny else default_steps(quality))
         drawn = pipeline.views((EXAMPLES / "picture.png").read_bytes(), Orbit.named(), options, report)
         # The picture was framed anew, so the true input view takes its place.
-        pipeline.props(replace(drawn, rgba=views.rgba), MeshOptions(quality), report)
+        pipeline.props(replace(drawn, rgba=views.rgba, pictures={}), MeshOptions(quality), report)
 
     for quality in QUALITIES:
         yield f"Picture to asset, {quality}", timed(partial(generate, quality), device)

@@ -6,6 +6,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import diffusers
 import numpy as np
 import torch
 from safetensors.torch import save_file
@@ -21,6 +22,7 @@ from orbitmesh.sv3d.model import SV3D
 from orbitmesh.sv3d.networks import Networks
 
 NARROW = Sizes(unet_width=64, vae_width=32, clip_width=160, clip_layers=2, context_width=96)
+MARIGOLD_PX = 768
 _POOL = 2**25  # more numbers than the largest tensor has
 
 
@@ -64,6 +66,10 @@ class TimedViews:
         self.model.sample(image[: self.size, : self.size], orbit, **settings)
         return np.stack([on_white(frame) for frame in self.truth.rgba])
 
+    @property
+    def plan(self):
+        return self.model.plan
+
     def use_less_memory(self):
         return self.model.use_less_memory()
 
@@ -85,25 +91,29 @@ def vgg() -> tuple[Perceptual, str]:
         return Perceptual(path), "random"
 
 
-def marigold(device: torch.device, tiny: bool) -> MarigoldNormals:
+def marigold_networks(tiny: bool) -> tuple[diffusers.UNet2DConditionModel, diffusers.AutoencoderKL]:
     """Stable Diffusion 2's UNet and VAE. The text encoder only ever reads one empty prompt, so it is left out."""
-    import diffusers
+    width = 32 if tiny else 320
+    unet = diffusers.UNet2DConditionModel(
+        in_channels=8,
+        block_out_channels=(width, 2 * width, 4 * width, 4 * width),
+        attention_head_dim=1 if tiny else (5, 10, 20, 20),
+        cross_attention_dim=1024,
+        use_linear_projection=True,
+    )
+    vae = diffusers.AutoencoderKL(
+        down_block_types=("DownEncoderBlock2D",) * 4,
+        up_block_types=("UpDecoderBlock2D",) * 4,
+        block_out_channels=(32,) * 4 if tiny else (128, 256, 512, 512),
+        layers_per_block=2,
+    )
+    return unet, vae
 
-    width, dtype = (32, torch.float32) if tiny else (320, torch.float16)
+
+def marigold(device: torch.device, tiny: bool) -> MarigoldNormals:
+    dtype = torch.float32 if tiny else torch.float16
     with device:
-        unet = diffusers.UNet2DConditionModel(
-            in_channels=8,
-            block_out_channels=(width, 2 * width, 4 * width, 4 * width),
-            attention_head_dim=1 if tiny else (5, 10, 20, 20),
-            cross_attention_dim=1024,
-            use_linear_projection=True,
-        )
-        vae = diffusers.AutoencoderKL(
-            down_block_types=("DownEncoderBlock2D",) * 4,
-            up_block_types=("UpDecoderBlock2D",) * 4,
-            block_out_channels=(32,) * 4 if tiny else (128, 256, 512, 512),
-            layers_per_block=2,
-        )
+        unet, vae = marigold_networks(tiny)
     scheduler = diffusers.DDIMScheduler(prediction_type="v_prediction", timestep_spacing="trailing")
     pipeline = diffusers.MarigoldNormalsPipeline(
         unet.type(dtype),
@@ -114,7 +124,7 @@ def marigold(device: torch.device, tiny: bool) -> MarigoldNormals:
         "normals",
         True,
         4,
-        default_processing_resolution=64 if tiny else 768,
+        default_processing_resolution=64 if tiny else MARIGOLD_PX,
     )
     pipeline.empty_text_embedding = torch.zeros(1, 2, 1024)
     return MarigoldNormals(pipeline.to("cpu", silence_dtype_warnings=True), device)
