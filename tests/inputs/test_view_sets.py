@@ -16,8 +16,9 @@ from orbitmesh.inputs.picture import on_white
 from orbitmesh.inputs.views import check_views, read_views, views_from_frames, write_views
 from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.errors import OrbitmeshError
-from orbitmesh_protocol.orbit import FOV_DEG, Orbit
+from orbitmesh_protocol.orbit import FOV_DEG, Orbit, camera_to_world
 
+DATA = Path(__file__).with_name("data")
 SIZE = 96
 SINE = known_prop.views(size=SIZE)
 STATIC = known_prop.views(Orbit.named("static", 20), SIZE)
@@ -201,6 +202,45 @@ def test_other_counts_and_directions(count, clockwise, tmp_path):
 
 def test_an_input_view_at_both_ends_counts_once(tmp_path):
     assert_same(read_views(save_frames(tmp_path, [STATIC.rgba[-1], *STATIC.rgba])), STATIC)
+
+
+def test_a_clip_that_plays_there_and_back_gives_its_one_turn():
+    events = []
+    views = read_views(DATA / "there_and_back.webp", report=events.append)
+    assert np.allclose(views.camera_to_world, static_cameras(15, 21), atol=0.04)
+    assert "then backwards" in events[0].text
+
+
+@pytest.mark.parametrize(
+    "order",
+    [[*range(21), *range(20, -1, -1)], [*range(21), *range(21)], [20, *range(21), *range(21), *range(21)]],
+    ids=["turning frame twice", "two turns", "three turns and the input view"],
+)
+def test_views_that_are_shown_again_count_once(order, tmp_path):
+    assert_same(read_views(save_frames(tmp_path, STATIC.rgba[order])), STATIC)
+
+
+def test_an_object_that_looks_the_same_from_behind_keeps_its_whole_turn(tmp_path):
+    poses, frames = static_cameras(20, 24), np.zeros((24, 128, 128, 4), np.uint8)
+    corners = np.array([(x, y, z) for x in (-0.35, 0.35) for y in (-0.15, 0.15) for z in (-0.25, 0.25)])
+    for frame, pose in zip(frames, poses, strict=True):
+        seen = (corners - pose[:3, 3]) @ pose[:3, :3]
+        pixels = seen[:, :2] * [1, -1] / -seen[:, 2:] * FOCAL * 128 / SIZE + 63.5
+        cv2.fillConvexPoly(frame, cv2.convexHull(np.rint(16 * pixels).astype(np.int32)), (200, 90, 40, 255), shift=4)
+    assert np.allclose(read_views(save_frames(tmp_path, frames)).camera_to_world, poses, atol=0.06)
+
+
+@pytest.mark.parametrize(("swing", "cycles", "turns"), [(10, 1, 1), (10, 2, 1), (0, 0, 2), (0, 0, 0.5)])
+def test_other_paths_are_not_taken_for_one_level_turn(swing, cycles, turns, tmp_path):
+    along = np.arange(1, 22) / 21
+    poses = camera_to_world(10 + swing * np.sin(2 * np.pi * cycles * along), 360 * turns * along)
+    with pytest.raises(OrbitmeshError, match="--orbit"):
+        read_views(save_frames(tmp_path, [known_prop.draw(pose, 128) for pose in poses]))
+
+
+def test_a_wavy_orbit_of_a_boxy_object_asks_for_its_path():
+    with pytest.raises(OrbitmeshError, match="--orbit"):
+        read_views(DATA / "wavy_orbit.webp")
 
 
 def test_a_moving_elevation_needs_its_orbit(tmp_path):

@@ -4,15 +4,19 @@ Two cameras and a point of the object lie in one plane. Each candidate elevation
 how far two kinds of evidence stray from their planes: features matched between neighbouring frames, and the planes that
 graze the silhouettes. Features decide for round objects, whose silhouettes fit any elevation, and silhouettes
 for plain ones.
+
+A path that rises and dips can pass for a level one at a wrong elevation. So the outlines are also fitted with a path
+that may wave, and with more or less than one turn. The orbit is static only if those explain them no better.
 """
 
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from scipy.optimize import least_squares
 
 from orbitmesh_protocol.options import ELEVATION_DEG, check_number
-from orbitmesh_protocol.orbit import FOV_DEG, FRAMES, camera_to_world
+from orbitmesh_protocol.orbit import DEFAULT_ELEVATION_DEG, FOV_DEG, FRAMES, camera_to_world
 
 from .picture import on_white, shrink
 
@@ -21,12 +25,22 @@ _MATCH_PX, _OUTLINE_PX = 0.4, 1.0  # typical errors in SV3D's frames at that siz
 _CLOCKWISE_MARGIN = 0.5  # SV3D turns counter-clockwise, so the other way must fit clearly better
 # The outlines' mean error as a share of the frame: under 0.005 in SV3D's static orbits, over 0.017 in others.
 _MAX_MISFIT = 0.012
+_HARMONICS = 3  # of a waving path's elevation
+_WAVE_STARTS_DEG = ((0, 0), (20, 0), (-20, 0), (0, 20), (0, -20))  # the first harmonic's sine and cosine
+_MIN_WAVE_DEG = 2.5  # RMS; fits to SV3D's static orbits reach 0.8
+_OTHER_TURNS = (0.5, 0.75, 1.5, 2, 3)
+# Another path is believed if it leaves less than this share of the level turn's error. For SV3D's static orbits it
+# leaves over 0.8, and where the elevation swings by 10 degrees, about 0.2.
+_RIVAL_SHARE = 0.6
+_RIVAL_MARGIN_PX = 0.4  # and gains this much: round objects fit every path, to within their noise
+_OUTLINE_DIRECTIONS = 96
 
 
 @dataclass(frozen=True)
 class StaticFit:
     elevation_deg: float
     clockwise: bool
+    misfit: float  # the outlines' mean error, as a share of the frame
     is_static: bool  # whether the outlines agree with any such orbit
 
 
@@ -41,14 +55,53 @@ def _rays(pixels: np.ndarray, size: int, fov_deg: float) -> np.ndarray:
     return np.concatenate([plane, -np.ones_like(plane[..., :1])], -1)
 
 
-def _plane_angles(rays: tuple[np.ndarray, np.ndarray], elevation_deg: float, turn_deg: float) -> list[np.ndarray]:
-    """For each of two cameras `turn_deg` apart, the angle of its rays about the line that joins them."""
-    poses = camera_to_world([elevation_deg] * 2, [-turn_deg / 2, turn_deg / 2])
-    inward = -poses[:, :3, 3].mean(0)
-    inward /= np.linalg.norm(inward)
-    axes = np.stack([np.cross([1, 0, 0], inward), inward], 1)
-    projected = (seen @ (pose[:3, :3].T @ axes) for seen, pose in zip(rays, poses, strict=True))
+def _plane_angles(rays: tuple[np.ndarray, np.ndarray], poses: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
+    """For the two cameras [..., 4, 4] of a pair, the angle of their rays [..., n, 3] about the line that joins them."""
+    first, second = (pose[..., :3, 3] for pose in poses)
+    inward = -(first + second)
+    axes = np.stack([np.cross(second - first, inward), inward], -1)
+    axes /= np.linalg.norm(axes, axis=-2, keepdims=True).clip(1e-12)
+    projected = (seen @ (pose[..., :3, :3].swapaxes(-1, -2) @ axes) for seen, pose in zip(rays, poses, strict=True))
     return [np.arctan2(p[..., 0], p[..., 1]) for p in projected]
+
+
+def _grazing_errors(outlines: np.ndarray, elevations_deg: np.ndarray, azimuths_deg: np.ndarray) -> np.ndarray:
+    """In radians, by how much pairs of views disagree about the two epipolar planes that graze the object."""
+    count = len(outlines)
+    poses, errors = camera_to_world(elevations_deg, azimuths_deg), []
+    for gap in sorted({max(round(count * views / FRAMES), 1) for views in (2, 4, 6)}):
+        here, there = _plane_angles((outlines, np.roll(outlines, -gap, 0)), (poses, np.roll(poses, -gap, 0)))
+        errors += [here.max(1) - there.max(1), here.min(1) - there.min(1)]
+    return np.concatenate(errors)
+
+
+def _fit_path(outlines: np.ndarray, azimuths_deg: np.ndarray, harmonics: int, focal: float) -> tuple[float, float]:
+    """The mean error in pixels of the smooth path that best explains the outlines, and its RMS swing in degrees."""
+    phases = np.radians(azimuths_deg)
+    waves = (wave(cycles * phases) for cycles in range(1, harmonics + 1) for wave in (np.sin, np.cos))
+    basis = np.column_stack([np.ones_like(phases), *waves])
+
+    def errors_px(terms: np.ndarray) -> np.ndarray:
+        return _grazing_errors(outlines, (basis @ terms).clip(*ELEVATION_DEG), azimuths_deg) * focal
+
+    starts = [[DEFAULT_ELEVATION_DEG, *wave, *[0, 0] * (harmonics - 1)] for wave in _WAVE_STARTS_DEG]
+    fits = [
+        least_squares(errors_px, start, loss="soft_l1", f_scale=_OUTLINE_PX, ftol=1e-2)
+        for start in (starts if harmonics else [[DEFAULT_ELEVATION_DEG]])
+    ]
+    best = min(fits, key=lambda fit: fit.cost)
+    return float(np.abs(best.fun).mean()), float((basis @ best.x).std())
+
+
+def _rival_error_px(outlines: np.ndarray, focal: float) -> float:
+    """The least error of the paths that are plainly not one level turn, either way round."""
+    some = np.unique(np.linspace(0, len(outlines), FRAMES, endpoint=False).astype(int))
+    errors = []
+    for azimuths in (360 * some / len(outlines), -360 * some / len(outlines)):
+        error_px, swing_deg = _fit_path(outlines[some], azimuths, min(_HARMONICS, len(some) // 6), focal)
+        errors += [error_px] if swing_deg > _MIN_WAVE_DEG else []
+        errors += [_fit_path(outlines[some], turns * azimuths, 0, focal)[0] for turns in _OTHER_TURNS]
+    return min(errors)
 
 
 def _matches(rgba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -70,10 +123,10 @@ def _matches(rgba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _outline(alpha: np.ndarray) -> np.ndarray:
-    """The silhouette's extreme pixels [96, 2] in evenly spread directions."""
+    """The silhouette's extreme pixels [directions, 2] in evenly spread directions."""
     points = cv2.findNonZero(alpha // 128)
     corners = cv2.convexHull(points).reshape(-1, 2) if points is not None else np.zeros((1, 2))
-    angles = np.linspace(0, 2 * np.pi, 96, endpoint=False)
+    angles = np.linspace(0, 2 * np.pi, _OUTLINE_DIRECTIONS, endpoint=False)
     return corners[(corners @ [np.cos(angles), np.sin(angles)]).argmax(0)]
 
 
@@ -84,17 +137,13 @@ def fit_static_orbit(rgba: np.ndarray, fov_deg: float = FOV_DEG) -> StaticFit:
     start, end = (_rays(pixels, min(rgba.shape[1], _SIZE), fov_deg) for pixels in matches)
     outlines = _rays(np.stack([_outline(frame[..., 3]) for frame in rgba]), rgba.shape[1], fov_deg)
     focal = min(rgba.shape[1], _SIZE) / 2 / np.tan(np.radians(fov_deg / 2))
-    gaps = sorted({max(round(count * views / FRAMES), 1) for views in (2, 4, 6)})
 
     def grazing_px(elevation_deg: float, step_deg: float) -> np.ndarray:
-        errors = []
-        for gap in gaps:
-            here, there = _plane_angles((outlines, np.roll(outlines, -gap, 0)), elevation_deg, gap * step_deg)
-            errors += [here.max(1) - there.max(1), here.min(1) - there.min(1)]
-        return np.concatenate(errors) * focal
+        return _grazing_errors(outlines, np.full(count, elevation_deg), step_deg * np.arange(count)) * focal
 
     def cost(elevation_deg: float, step_deg: float) -> float:
-        matched_px = np.subtract(*_plane_angles((start, end), elevation_deg, stride * step_deg)) * focal
+        before, after = camera_to_world([elevation_deg] * 2, [0, stride * step_deg])
+        matched_px = np.subtract(*_plane_angles((start, end), (before, after))) * focal
         # A handful of matches is mostly chance, so they count in full only when there are many.
         matched = np.log1p((matched_px / _MATCH_PX) ** 2).sum() / (len(matched_px) + 100)
         return float(matched + np.log1p((grazing_px(elevation_deg, step_deg) / _OUTLINE_PX) ** 2).mean())
@@ -106,5 +155,8 @@ def fit_static_orbit(rgba: np.ndarray, fov_deg: float = FOV_DEG) -> StaticFit:
     forward, backward = search(360 / count), search(-360 / count)
     clockwise = backward[0] < forward[0] - _CLOCKWISE_MARGIN
     elevation_deg = round(float((backward if clockwise else forward)[1]), 1)
-    misfit = np.abs(grazing_px(elevation_deg, (-360 if clockwise else 360) / count)).mean() / min(rgba.shape[1], _SIZE)
-    return StaticFit(elevation_deg, clockwise, bool(misfit < _MAX_MISFIT))
+    step_deg = (-360 if clockwise else 360) / count
+    error_px = float(np.abs(grazing_px(elevation_deg, step_deg)).mean())
+    misfit = error_px / min(rgba.shape[1], _SIZE)
+    has_rival = _rival_error_px(outlines, focal) < min(_RIVAL_SHARE * error_px, error_px - _RIVAL_MARGIN_PX)
+    return StaticFit(elevation_deg, clockwise, misfit, misfit < _MAX_MISFIT and not has_rival)

@@ -15,7 +15,8 @@ from ..render.viewset import ViewSet
 from .elevation import fit_static_orbit, static_cameras
 from .frames import VIEWS, check_count, check_set_size, numbered_pictures, read_clip, read_pictures
 from .matte import matte_orbit
-from .picture import has_cutout, on_white
+from .picture import has_cutout
+from .repeats import Repeats
 from .transforms import NAMES, Lens, read_transforms, to_square
 from .view_folder import with_records, write_views
 
@@ -23,7 +24,6 @@ __all__ = ["check_views", "read_views", "skip_views", "views_from_frames", "writ
 
 _MIN_OBJECT_PX = 4
 _ELEVATION_SLACK_DEG = 5  # a given elevation further than this from the estimate gets a notice
-_REPEAT_CHANGE = 0.2  # two frames are the same view if they differ by less than this share of a step's change
 
 
 def views_from_frames(
@@ -127,7 +127,7 @@ def read_views(
             check_set_size(*frames.shape[:2])
             views = with_records(ViewSet(frames, cameras, fov_deg), transforms, report)
         else:
-            frames, fov_deg = _read_turn(path, orbit)
+            frames, fov_deg = _read_turn(path, orbit, report)
             check_set_size(*frames.shape[:2])
             if orbit:
                 cameras = _orbit_cameras(orbit, len(frames))
@@ -162,7 +162,7 @@ def skip_views(views: ViewSet, numbers: Iterable[int]) -> ViewSet:
     return replace(views, skipped=skipped)
 
 
-def _read_turn(path: Path, orbit: Orbit | None) -> tuple[np.ndarray, float]:
+def _read_turn(path: Path, orbit: Orbit | None, report: Report) -> tuple[np.ndarray, float]:
     """Square frames that came without cameras, and their field of view."""
     if path.is_dir():
         pictures = numbered_pictures(path)
@@ -170,15 +170,28 @@ def _read_turn(path: Path, orbit: Orbit | None) -> tuple[np.ndarray, float]:
         frames, _ = read_pictures(pictures)
     else:
         frames = read_clip(path)
-    # Some tools put the input picture first as well as last.
-    first, second, last = (on_white(frames[index]).astype(np.int16) for index in (0, 1, -1))
-    fits_orbit = orbit is not None and len(frames) == FRAMES
-    if not fits_orbit and np.abs(first - last).mean() < _REPEAT_CHANGE * np.abs(first - second).mean():
-        frames = frames[1:]
     height, width = frames.shape[1:3]
-    focal = min(width, height) / 2 / math.tan(math.radians(FOV_DEG / 2))
-    return (
-        (frames, FOV_DEG)
-        if width == height
-        else to_square(frames, [Lens((focal / width, focal / height))] * len(frames))
-    )
+    fov_deg = FOV_DEG
+    if width != height:
+        focal = min(width, height) / 2 / math.tan(math.radians(FOV_DEG / 2))
+        frames, fov_deg = to_square(frames, [Lens((focal / width, focal / height))] * len(frames))
+    fits_orbit = orbit is not None and len(frames) == FRAMES
+    return frames if fits_orbit else _one_turn(frames, fov_deg, report), fov_deg
+
+
+def _one_turn(frames: np.ndarray, fov_deg: float, report: Report) -> np.ndarray:
+    """Without the frames that repeat a view: the way back, further turns, or the input view at both ends."""
+    repeats = Repeats(frames)
+    count = repeats.outward()
+    if count < len(frames):
+        report(Notice(f"The frames play forwards and then backwards. Using the first {count} of {len(frames)}."))
+    period, frames = repeats.period(count), frames[int(repeats.closes(count)) : count]
+
+    def misfit(some: np.ndarray) -> float:
+        return fit_static_orbit(matte_orbit(some, None), fov_deg).misfit
+
+    # A plain box also repeats within one turn, so the outlines decide.
+    if period < len(frames) and misfit(frames[-period:]) < misfit(frames):
+        report(Notice(f"The frames go round more than once. Using the last {period} of {count}."))
+        return frames[-period:]
+    return frames
