@@ -103,6 +103,10 @@ class MeshOptions:
         if self.height is not None:
             check_number("height in metres", self.height, HEIGHT_M, whole=False)
 
+    @property
+    def straightens(self) -> bool:
+        return self.straighten and self.origin != "orbit"
+
 
 def default_steps(quality: str, sampler: str = ViewOptions.sampler) -> int:
     """Denoising steps when the user names none."""

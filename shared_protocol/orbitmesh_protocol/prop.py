@@ -13,6 +13,7 @@ from .options import COLLISION, TRIANGLES
 FORMAT_VERSION = 2
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 JPEG_SIGNATURE = b"\xff\xd8\xff"
+ROUGHNESS = 0.8  # of a prop that has no map of it
 
 _PROP_MAGIC, _MESH_MAGIC = b"OMPROP", b"OMMESH"
 # A magic and a version, then named sections. Numbers are little-endian, and unknown sections are ignored.

@@ -20,10 +20,8 @@ def render(material, socket, path):
 
 
 def import_obj(filepath):
-    """Welded, with Blender's own smooth normals and the normal map wired in, as the add-on's props are."""
+    """With Blender's own tangents and the normal map wired in, as the add-on's props are."""
     bpy.ops.wm.obj_import(filepath=filepath)
-    bpy.ops.mesh.customdata_custom_splitnormals_clear()
-    bpy.context.object.data.shade_smooth()
     tree = bpy.context.object.active_material.node_tree
     assert [(image.size[0], "albedo" in image.name) for image in bpy.data.images] == [(512, True)]
     texture = tree.nodes.new("ShaderNodeTexImage")

@@ -65,7 +65,7 @@ def test_parts_that_touch_stay_apart_when_welded():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_sponges_give_solids_within_the_budget(seed):
-    noise = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=P.shape[:3]), 0.8 + 0.4 * seed)
+    noise = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=P.shape[:3]), 0.8 + 0.3 * seed)
     events = []
     props = build(march(np.maximum(noise, ball(P, 0.5))), events.append, triangles=600, lods=1)
     for prop, budget in zip(props, (600, 300), strict=True):
@@ -118,7 +118,7 @@ def test_origin_and_height(origin, base, height):
 
 
 def test_lods_halve_and_share_one_placement():
-    loose, placed = build(EGG, lods=5), build(EGG, lods=5, origin="bottom", height=3.0)
+    loose, placed = build(EGG, lods=5), build(EGG, lods=5, origin="bottom", height=3.0, straighten=False)
     assert [len(sound_mesh(prop).faces) for prop in placed] == [500, 250, 124, 62, 30, 14]
     scale = 3 / np.ptp(loose[0].vertices[:, 2])
     shifts = np.vstack([b.vertices - scale * a.vertices for a, b in zip(loose, placed, strict=True)])

@@ -75,7 +75,7 @@ def test_a_preview_has_the_colours(bumpy_surface):
 
 def test_the_normal_map_is_right_in_cycles(bumpy_props, tmp_path):
     try:
-        blender = blender_python("newest")
+        blender = blender_python("4.5")
     except UnavailableError as error:
         pytest.skip(str(error))
     files = [tmp_path / "小 屋.glb", tmp_path / "小 屋.obj"]

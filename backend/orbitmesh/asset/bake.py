@@ -1,78 +1,86 @@
-"""Bakes the dense surface's colour and normals into a decimated mesh's textures."""
+"""Bakes the dense surface's material and normals into a mesh's textures."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ..reconstruct.surface import Material
 from ..render.colour import to_srgb
 from ..render.mesh import blend, dot, gather, unit
-from ..render.raster import rasterize
-from .project import Projector
-from .tangents import tangent_space
-from .textures import encode_png, fill_gutters
+from .dense import Dense
+from .tangents import Wedges
+from .textures import encode_png
 
-_BLOCK_TEXELS = 4  # the texels of one triangle in a square this wide share one nearest-triangle lookup
+_RUNS_ACROSS = 96  # the texels of one triangle in a run this share of a row long share one nearest-triangle lookup
 _MIN_NORMAL_Z = 0.05  # engines that store two channels rebuild a positive z
+_ROLES = ("albedo", "normal", "orm")
 
 
-def bake(
-    vertices: Tensor,
-    faces: Tensor,
-    uvs: Tensor,
-    size: int,
-    dense: Projector,
-    material: Callable[[Tensor, Tensor], Material],
-    tick: Callable[[float], object],
-) -> dict[str, bytes]:
+def bake(wedges: Wedges, size: int, dense: Dense, tick: Callable[[float], object]) -> dict[str, bytes]:
     """A prop's textures, as PNG files. `tick` is told the share that is done."""
-    wedges = tangent_space(vertices.cpu().numpy(), faces.cpu().numpy(), uvs.cpu().numpy(), None)
-    columns = [torch.from_numpy(column) for column in (wedges.positions, wedges.normals, wedges.tangents)]
-    corners = gather(torch.cat(columns, 1), torch.from_numpy(wedges.of_corner)).to(vertices.device)
-    pixels = torch.stack([uvs[..., 0], 1 - uvs[..., 1]], -1) * size - 0.5  # x and row, whole at texel centres
-    texels, face = _covered_texels(uvs, pixels, size)
-    block = (texels // size // _BLOCK_TEXELS) * size + texels % size // _BLOCK_TEXELS
-    group, order = (face * size * size + block).sort(stable=True)
-    texels, face = gather(texels, order), gather(face, order)
+    device = dense.vertices.device
+    attributes = np.hstack([wedges.positions, wedges.normals, wedges.tangents])
+    corners, uvs = (torch.from_numpy(values[wedges.of_corner]).to(device) for values in (attributes, wedges.uvs))
+    pixels = torch.stack([uvs[..., 0], 1 - uvs[..., 1]], -1) * size - 0.5  # column and row, whole at texel centres
+    face, column, row = _covered_texels(pixels, size)
+    group = (face * size + row) * size + column // max(size // _RUNS_ACROSS, 1)
 
-    values = vertices.new_empty(len(texels), 9)
-    batch = 2**20 if vertices.is_cuda else 2**16  # a CPU is quicker within its cache, and must stay cancellable
-    for start in range(0, len(texels), batch):
-        tick(start / len(texels))
+    values = np.empty((len(_ROLES), len(face), 3), np.uint8)
+    batch = 2**20 if uvs.is_cuda else 2**16  # a CPU is quicker within its cache, and must stay cancellable
+    for start in range(0, len(face), batch):
+        tick(start / len(face))
         span = slice(start, start + batch)
-        weights = _barycentric(gather(pixels, face[span]), texels[span] % size, texels[span] // size)
+        weights = _barycentric(gather(pixels, face[span]), column[span], row[span])
         point, normal, tangent, sign = blend(gather(corners, face[span]), weights).split([3, 3, 3, 1], 1)
-        found, found_weights, dense_normal = dense.project(point.contiguous(), unit(normal), group[span])
-        made_of = material(found, found_weights)
-        values[span, :3] = made_of.albedo.clamp(0, 1)
-        values[span, 6:] = torch.stack([made_of.occlusion, made_of.roughness, made_of.metalness], 1)
-        values[span, 3:6] = _in_tangent_space(dense_normal, tangent, sign * torch.linalg.cross(normal, tangent), normal)
+        dense_corners, dense_weights, dense_normal = dense.projector.project(
+            point.contiguous(), unit(normal), group[span]
+        )
+        material = dense.material(dense_corners, dense_weights)
+        bump = _in_tangent_space(dense_normal, tangent, sign * torch.linalg.cross(normal, tangent), normal)
+        orm = torch.stack([material.occlusion, material.roughness, material.metalness], 1)
+        values[:, span] = quantised(torch.stack([to_srgb(material.albedo), bump / 2 + 0.5, orm]))
 
     tick(1)
-    colour = to_srgb(fill_gutters(values[:, :3], texels, size))
-    tick(1)
-    normals = unit(fill_gutters(values[:, 3:6], texels, size)) / 2 + 0.5
-    tick(1)
-    with ThreadPoolExecutor(2) as pool:
-        files = pool.map(encode_png, (colour, normals, fill_gutters(values[:, 6:], texels, size)))
-    return dict(zip(("albedo", "normal", "orm"), files, strict=True))
+    nearest = _nearest_covered((row % size * size + column % size).cpu().numpy(), size)
+    with ThreadPoolExecutor(len(_ROLES)) as pool:
+        files = pool.map(lambda texels: encode_png(texels.take(nearest, 0)), values)
+    return dict(zip(_ROLES, files, strict=True))
 
 
-def _covered_texels(uvs: Tensor, pixels: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """The flat indices of the texels that belong to a triangle, and those triangles."""
-    clip = F.pad(F.pad(2 * uvs.reshape(1, -1, 2) - 1, (0, 1)), (0, 1), value=1)
-    numbers = torch.arange(3 * len(uvs), device=uvs.device)
-    face = rasterize(clip, numbers.view(-1, 3), size, cull=False).flatten()
+def quantised(values: Tensor) -> np.ndarray:
+    """From values between 0 and 1, on any device, to uint8 on the host."""
+    return (values * 255).round_().clamp_(0, 255).byte().cpu().numpy()
+
+
+def _covered_texels(pixels: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The triangle, column and row of each texel that has a triangle. UVs outside the unit square wrap round."""
+    x, y = pixels.unbind(-1)
+    face, row = _ranges(y.amin(1).ceil(), y.amax(1).floor())
+    start_x, start_y = gather(x, face), gather(y, face)
+    along = (row[:, None] - start_y) / (start_y.roll(1, 1) - start_y)
+    meets, where = (along >= 0) & (along <= 1), start_x.lerp(start_x.roll(1, 1), along)
+    line, column = _ranges(where.where(meets, torch.inf).amin(1).ceil(), where.where(meets, -torch.inf).amax(1).floor())
+    inside = torch.stack([gather(face, line), column, gather(row, line)])
+
     # A chart's thin tips, or all of a small chart, can fall between texel centres: those claim the nearest texels.
-    claims = torch.cat([pixels, (pixels + pixels.roll(1, 1)) / 2]).round().long().clamp(0, size - 1).view(-1, 2)
-    claimed = torch.full_like(face, -1)
-    claimed.scatter_reduce_(0, claims[:, 1] * size + claims[:, 0], numbers.repeat(2) // 3, "amax")
-    face = torch.where(face >= 0, face, claimed)
-    texels = (face >= 0).nonzero()[:, 0]
-    return texels, gather(face, texels)
+    claims = torch.cat([pixels, (pixels + pixels.roll(1, 1)) / 2], 1).round().long().view(-1, 2).T
+    claimants = torch.arange(claims.shape[1], device=pixels.device) // 6
+    offers = torch.cat([torch.cat([claimants[None], claims]), inside], 1)
+    texel, rank = offers[2] % size * size + offers[1] % size, torch.arange(offers.shape[1], device=pixels.device)
+    last = rank.new_zeros(size * size).scatter_reduce_(0, texel, rank, "amax")
+    winners = (gather(last, texel) == rank).nonzero()[:, 0]
+    return gather(offers[0], winners), gather(offers[1], winners), gather(offers[2], winners)
+
+
+def _ranges(first: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+    """All the whole numbers from each `first` to its `last`, after the index of the range that each is in."""
+    counts = (last - first + 1).clamp_min(0).long()
+    owner = torch.repeat_interleave(counts)
+    offsets = first.nan_to_num(posinf=0).long() - (counts.cumsum(0) - counts)
+    return owner, torch.arange(len(owner), device=first.device) + gather(offsets, owner)
 
 
 def _barycentric(corners: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -90,3 +98,15 @@ def _in_tangent_space(direction: Tensor, tangent: Tensor, bitangent: Tensor, nor
     local = unit(torch.stack([dot(direction, dual) for dual in duals], 1) * dot(tangent, duals[0]).sign()[:, None])
     local[:, 2].clamp_(min=_MIN_NORMAL_Z)
     return unit(local)
+
+
+def _nearest_covered(texels: np.ndarray, size: int) -> np.ndarray:
+    """For every texel [size, size], which of the covered `texels`, given as distinct flat indices, is nearest."""
+    empty = np.ones(size * size, np.uint8)
+    empty[texels] = 0
+    _, labels = cv2.distanceTransformWithLabels(
+        empty.reshape(size, size), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    number = np.zeros(len(texels) + 1, np.int32)
+    number[labels.ravel()[texels]] = np.arange(len(texels))
+    return number[labels]

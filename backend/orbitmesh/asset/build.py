@@ -1,123 +1,146 @@
 """The asset stage: a dense surface becomes a placed, textured prop and its levels of detail."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
-from scipy.spatial import cKDTree
-from torch import Tensor
 
-from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions
-from orbitmesh_protocol.prop import Prop
+from orbitmesh_protocol.placement import placement, transformed
+from orbitmesh_protocol.prop import Hull, OwnMesh, Prop
 
 from ..events import Notice, Progress, Report, ignore
-from ..reconstruct.surface import Material, Surface
-from ..render.mesh import gather, is_closed
+from ..reconstruct.surface import Surface
+from .arrays import sample_surface, unit
 from .bake import bake
-from .clean import count_handles, drop_buried, drop_floaters, face_outward, separate
-from .decimate import decimate
+from .clean import drop_floaters
+from .crossings import untangle
+from .dense import Dense, check_surface, nearest_vertices
+from .hulls import convex_hulls
+from .lods import Simplifier
+from .onto import locate
 from .preview import cluster, paint
-from .project import Projector
-from .unwrap import unwrap
-from .wrap import wrap
+from .quads import NoQuadsError, quad_mesh
+from .reduce import triangle_mesh
+from .shading import corner_normals
+from .straighten import squaring_turn
+from .tangents import tangent_space
+from .uv.unwrap import unwrap
 
-Mesh = tuple[Tensor, Tensor]
-
-_STEPS = 20  # of progress for each level of detail
-_MIN_LOD_TEXTURE_PX = 256
-_TRIANGLES_PER_HANDLE = 24  # with fewer, holes use up the budget and leave nothing for the shape
-_WRAP_VOXELS = (128, 80, 48, 28, 16, 8, 4, 2)
+# The step of progress at which each part of the work starts. Each level of detail then takes one more.
+_MESH, _UNWRAP, _BAKE, _HULLS, _LEVELS = 1, 7, 11, 19, 20
+_FEWEST_TRIANGLES = 4
 
 
 @torch.no_grad()
-def build_props(surface: Surface, options: MeshOptions, report: Report = ignore) -> list[Prop]:
-    """LOD0, then `options.lods` props with half the triangles of the one before, all in the same place."""
+def build_props(
+    surface: Surface, options: MeshOptions, report: Report = ignore, onto: OwnMesh | None = None
+) -> list[Prop]:
+    """LOD0, then `options.lods` props with half the triangles of the one before, the same place and the same textures.
 
-    def tick(level: int, step: float) -> None:
-        report(Progress("asset", level * _STEPS + int(step), (options.lods + 1) * _STEPS))
+    With `onto`, that mesh is LOD0, as it is and where it is.
+    """
 
-    def tick_baking(level: int, share: float) -> None:
-        tick(level, 8 + 11 * share)
+    def tick(step: float) -> None:
+        report(Progress("asset", int(step), _LEVELS + options.lods))
 
-    tick(0, 0)
-    _check(surface)
-    vertices, faces = drop_floaters(surface.vertices, surface.faces)
-    low, high = vertices.aminmax(dim=0)
-    centre, side = (low + high) / 2, (high - low).max()
-    dense = (vertices - centre) / side, faces
-    dense = _solid(*dense) if is_closed(faces) else _solid(*wrap(*dense, _WRAP_VOXELS[0]))
-    tick(0, 1)
-    projector = Projector(*dense)
+    tick(0)
+    dense = Dense(surface)
+    to_cameras = np.linalg.inv(dense.from_cameras)
+    if onto is None:
+        mesh = _new_mesh(dense, options, partial(tick, _MESH), report)
+        placed = _placement(transformed(mesh.vertices.astype(np.float64), to_cameras), dense.turn, options)
+    else:
+        placed = locate(onto, dense, options)
+        mesh = _moved_mesh(onto, np.linalg.inv(placed @ to_cameras))
 
-    material = _material_of(surface, dense[0], (surface.vertices - centre) / side)
-
-    props, budget, source = [], options.triangles, dense
-    for level in range(options.lods + 1):
-        vertices, faces = source = _reduce(source, budget, partial(tick, level, 2), report)
-        # Half the triangles get half the texels: the side halves at every second level.
-        size = max(options.texture_size >> level // 2, min(options.texture_size, _MIN_LOD_TEXTURE_PX))
-        tick(level, 5)
-        uvs = unwrap(vertices, faces, size)
-        textures = bake(vertices, faces, uvs, size, projector, material, partial(tick_baking, level))
-        points = (vertices * side + centre).cpu().numpy()
-        if level == 0:
-            place = _placement(points, options)
-        props.append(Prop(place(points), faces.int().cpu().numpy(), uvs.cpu().numpy(), textures))
-        budget = max(len(faces) // 2, 4)
-    tick(options.lods, _STEPS)
+    prop = _textured(mesh, dense, options.texture_size, tick)
+    if options.collision:
+        tick(_HULLS)
+        prop = replace(prop, hulls=convex_hulls(prop.vertices, prop.faces, options.collision))
+    levels = [prop, *_levels(prop, dense, options.lods, tick, report)]
+    props = [_moved_prop(level, placed @ to_cameras, placed) for level in levels]
+    if onto is not None:
+        props[0] = replace(props[0], vertices=onto.vertices)  # not even rounded differently
+    tick(_LEVELS + options.lods)
     return props
 
 
 @torch.no_grad()
 def build_preview(surface: Surface, options: MeshOptions) -> Prop:
-    """A rough prop, placed as the final one will be. It need not be closed, and has no normal map."""
-    _check(surface)
+    """A rough prop, placed as the final one will be. It need not be closed, and has no texture but its colour."""
+    check_surface(surface)
     vertices, faces = drop_floaters(*cluster(surface.vertices, surface.faces))
-    corners = torch.arange(len(vertices), device=faces.device)[:, None].expand(-1, 3)
-    made_of = _material_of(surface, vertices, surface.vertices)(corners, torch.full_like(vertices, 1 / 3))
-    uvs, texture = paint(faces, made_of.albedo)
+    originals = surface.vertices.cpu().numpy()
+    corners = nearest_vertices(originals, vertices)[:, None].expand(-1, 3)
+    uvs, texture = paint(faces, surface.material(corners, torch.full_like(vertices, 1 / 3)).albedo)
+    turn = np.eye(4)
+    if options.straightens:
+        turn = squaring_turn(*sample_surface(originals.astype(np.float64), surface.faces.cpu().numpy()))
     points = vertices.cpu().numpy()
-    return Prop(_placement(points, options)(points), faces.int().cpu().numpy(), uvs.cpu().numpy(), {"albedo": texture})
+    placed = _placement(points, turn, options)
+    textures = {"albedo": texture}
+    return Prop(transformed(points, placed), faces.int().cpu().numpy(), uvs.cpu().numpy(), textures, placement=placed)
 
 
-def _material_of(surface: Surface, vertices: Tensor, originals: Tensor) -> Callable[[Tensor, Tensor], Material]:
-    """The surface's material for a mesh made from it. `originals` are the surface's vertices in that mesh's frame."""
-    nearest = cKDTree(originals.cpu().numpy(), balanced_tree=False).query(vertices.cpu().numpy())[1]
-    original = torch.from_numpy(nearest).to(vertices.device)
-    return lambda corners, weights: surface.material(gather(original, corners), weights)
+def _new_mesh(dense: Dense, options: MeshOptions, tick: Callable[[], object], report: Report) -> OwnMesh:
+    tick()
+    if options.topology == "quads":
+        try:
+            return quad_mesh(dense, options.triangles, options.seed, tick)
+        except NoQuadsError as reason:
+            report(Notice(f"The prop is made of triangles, not quads: {reason}."))
+    vertices, faces = triangle_mesh(dense, options.triangles, tick, report)
+    vertices, crossings = untangle(vertices, faces, tick)
+    if crossings:
+        report(Notice(f"{crossings:,} pairs of triangles cross where the shape is very thin or touches itself."))
+    return OwnMesh(vertices, faces)
 
 
-def _check(surface: Surface) -> None:
-    if not len(surface.faces) or not surface.vertices.isfinite().all():
-        raise OrbitmeshError("The views gave no usable surface. Check that they show one solid object.")
+def _textured(mesh: OwnMesh, dense: Dense, size: int, tick: Callable[[float], object]) -> Prop:
+    """Gives a mesh in the dense surface's frame its textures, and the UVs and normals that it lacks."""
+    vertices, faces, sizes = mesh.vertices, mesh.faces, mesh.polygon_sizes
+    polygon = np.arange(len(faces)) if sizes is None else np.repeat(np.arange(len(sizes)), sizes - 2)
+    uvs = unwrap(vertices, faces, polygon, size, partial(tick, _UNWRAP)) if mesh.uvs is None else mesh.uvs
+    normals = corner_normals(vertices, faces, polygon, dense) if mesh.normals is None else mesh.normals
+    wedges = tangent_space(vertices, faces, uvs, normals)
+    textures = bake(wedges, size, dense, lambda share: tick(_BAKE + share * (_HULLS - _BAKE)))
+    return Prop(vertices, faces.astype(np.int32), uvs, textures, normals, sizes)
 
 
-def _solid(vertices: Tensor, faces: Tensor) -> Mesh:
-    return drop_buried(vertices, face_outward(vertices, faces))
+def _levels(prop: Prop, dense: Dense, count: int, tick: Callable[[float], object], report: Report) -> Iterator[Prop]:
+    if not count:
+        return
+    simplifier, faces = Simplifier(prop.vertices, prop.faces, prop.uvs), prop.faces
+    for level in range(count):
+        budget, tick_level = max(len(faces) // 2, _FEWEST_TRIANGLES), partial(tick, _LEVELS + level)
+        vertices, faces, uvs = simplifier.reduce(budget, tick_level)
+        if len(faces) > budget:
+            report(
+                Notice(f"LOD{level + 1} has {len(faces):,} triangles, not {budget:,}: its holes and parts need them.")
+            )
+        vertices, _ = untangle(vertices, faces, tick_level)
+        normals = corner_normals(vertices, faces, np.arange(len(faces)), dense)
+        yield Prop(vertices, faces.astype(np.int32), uvs, prop.textures, normals)
 
 
-def _reduce(mesh: Mesh, budget: int, tick: Callable[[], object], report: Report) -> Mesh:
-    """Decimates to the budget, first closing ever larger holes if the topology stands in the way."""
-    for voxels in (None, *_WRAP_VOXELS):
-        tick()
-        vertices, faces = _solid(*drop_floaters(*wrap(*mesh, voxels))) if voxels else mesh
-        if len(faces) > budget and count_handles(vertices, faces) * _TRIANGLES_PER_HANDLE > budget:
-            continue
-        vertices, faces = decimate(vertices, faces, budget, tick)
-        if len(faces) <= budget and is_closed(faces):
-            if voxels:
-                report(Notice(f"Small holes and gaps were closed to fit the shape into {budget:,} triangles."))
-            vertices = separate(vertices, faces)
-            return vertices, face_outward(vertices, faces)
-    raise OrbitmeshError(f"The shape has too many parts for {budget:,} triangles. Ask for more, or for fewer LODs.")
+def _placement(points: np.ndarray, turn: np.ndarray, options: MeshOptions) -> np.ndarray:
+    """The matrix that takes `points` from the cameras' frame to where the options want them."""
+    turn = turn if options.straightens else np.eye(4)
+    return placement(transformed(points, turn), options.origin, options.height) @ turn
 
 
-def _placement(vertices: np.ndarray, options: MeshOptions) -> Callable[[np.ndarray], np.ndarray]:
-    """The move and scale that give `vertices` the origin and the height asked for."""
-    low, high = vertices.min(0).astype(np.float64), vertices.max(0).astype(np.float64)
-    centre = (low + high) / 2
-    origin = {"bottom": np.append(centre[:2], low[2]), "center": centre, "orbit": np.zeros(3)}[options.origin]
-    scale = 1 if options.height is None else options.height / (high[2] - low[2])
-    return lambda points: ((points - origin) * scale).astype(np.float32)
+def _turned(normals: np.ndarray | None, matrix: np.ndarray) -> np.ndarray | None:
+    return None if normals is None else unit(normals @ matrix[:3, :3].T).astype(np.float32)
+
+
+def _moved_mesh(mesh: OwnMesh, matrix: np.ndarray) -> OwnMesh:
+    return replace(mesh, vertices=transformed(mesh.vertices, matrix), normals=_turned(mesh.normals, matrix))
+
+
+def _moved_prop(prop: Prop, matrix: np.ndarray, placed: np.ndarray) -> Prop:
+    hulls = tuple(Hull(transformed(hull.vertices, matrix), hull.faces) for hull in prop.hulls)
+    vertices, normals = transformed(prop.vertices, matrix), _turned(prop.normals, matrix)
+    return replace(prop, vertices=vertices, normals=normals, hulls=hulls, placement=placed)

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 from torch import Tensor
 
 from ..render.mesh import compact, dot, face_normals, gather, ring_means
-from .decimate import MIN_HEIGHT
+from .collapse import MIN_HEIGHT
+from .topology import components
 
 _FLOATER_AREA = 0.0025  # of the largest part's: about a twentieth of its size
 _BURIED_PROBES = 8
@@ -19,9 +18,8 @@ _BURIED_PROBES = 8
 def label_parts(faces: Tensor) -> Tensor:
     """The connected part of each triangle, numbered from 0. Every vertex must be in use."""
     corners = faces.cpu().numpy()
-    links = corners[:, :2].ravel(), corners[:, 1:].ravel()
-    graph = coo_array((np.ones(len(links[0]), bool), links), shape=(corners.max() + 1,) * 2)
-    return torch.from_numpy(connected_components(graph, directed=False)[1][corners[:, 0]]).to(faces)
+    links = np.stack([corners[:, :2].ravel(), corners[:, 1:].ravel()])
+    return torch.from_numpy(components(links, corners.max() + 1)[corners[:, 0]]).to(faces)
 
 
 def count_handles(vertices: Tensor, faces: Tensor) -> int:
@@ -34,6 +32,10 @@ def drop_floaters(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
     part = label_parts(faces)
     area = _sum_by_part(face_normals(vertices, faces).norm(dim=1), part)
     return compact(vertices, faces[gather(area >= _FLOATER_AREA * area.max(), part)])
+
+
+def solid(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
+    return drop_buried(vertices, face_outward(vertices, faces))
 
 
 def drop_buried(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:

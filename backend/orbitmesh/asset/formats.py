@@ -10,11 +10,13 @@ from PIL import Image
 
 from orbitmesh_protocol.engines import CONVENTIONS, Engine
 from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.file_layout import lay_out, level_name, single_word
 from orbitmesh_protocol.options import MeshOptions
 from orbitmesh_protocol.prop import PNG_SIGNATURE, Hull, Prop
 
 from .gltf import encode_glb, image_format
-from .wavefront import encode_mtl, encode_obj, single_word
+from .textures import encode_png
+from .wavefront import encode_mtl, encode_obj
 
 SUFFIXES = (".glb", ".obj")
 TEXTURE_ROLES = ("albedo", "normal", "orm")
@@ -28,7 +30,7 @@ def check_format(path: Path) -> None:
 
 
 def lod_path(path: Path, level: int) -> Path:
-    return path.with_stem(f"{path.stem}_LOD{level}") if level else path
+    return path.with_stem(level_name(path.stem, level))
 
 
 def file_names(path: Path, options: MeshOptions) -> list[Path]:
@@ -53,23 +55,13 @@ def _plan(props: Sequence[Prop], path: Path, engine_name: str | None) -> _Plan:
     owners = [path if prop.textures == props[0].textures else lod_path(path, n) for n, prop in enumerate(props)]
     materials = {owner.stem: prop.textures for owner, prop in zip(owners, props, strict=True)}
 
-    # For each file, its material and its meshes by name.
-    scenes: dict[Path, tuple[str | None, dict[str, Prop | Hull]]] = {}
-    if engine.levels_together and len(props) > 1 and len(materials) == 1:
-        scenes[path] = path.stem, {f"{path.stem}_LOD{level}": prop for level, prop in enumerate(props)}
-    else:
-        for level, prop in enumerate(props):
-            scenes[lod_path(path, level)] = owners[level].stem, {lod_path(path, level).stem: prop}
-    if props[0].hulls:
-        # Importers may merge an OBJ file's objects, and any program but an engine would draw the hulls.
-        home = path if engine_name and not is_obj else path.with_stem(f"{path.stem}_collision")
-        hulls = {engine.hull_name(path.stem, number): hull for number, hull in enumerate(props[0].hulls)}
-        scenes.setdefault(home, (None, {}))[1].update(hulls)
-
-    plan: _Plan = {
-        target: partial(encode_obj if is_obj else encode_glb, meshes, material)
-        for target, (material, meshes) in scenes.items()
-    }
+    plan: _Plan = {}
+    layout = lay_out(path.stem, path.suffix.lower(), engine_name, len(props), len(props[0].hulls), len(materials) > 1)
+    for stem, contents in layout.items():
+        meshes: dict[str, Prop | Hull] = {name: props[level] for name, level in contents.levels.items()}
+        meshes |= {name: props[0].hulls[number] for name, number in contents.hulls.items()}
+        material = next((owners[level].stem for level in contents.levels.values()), None)
+        plan[path.with_stem(stem)] = partial(encode_obj if is_obj else encode_glb, meshes, material)
     if is_obj or engine_name:
         for material, textures in materials.items():
             plan |= _material_files(path.parent, single_word(material), textures, engine, is_obj)
@@ -87,7 +79,4 @@ def _material_files(folder: Path, stem: str, textures: Mapping[str, bytes], engi
 def _converted(data: bytes, role: str, engine: Engine) -> bytes:
     if engine.texture_role(role) == role:
         return data
-    file = io.BytesIO()
-    pixels = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
-    Image.fromarray(engine.convert(role, pixels)).save(file, "PNG", compress_level=1)
-    return file.getvalue()
+    return encode_png(engine.convert(role, np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))))

@@ -7,14 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from orbitmesh_protocol.prop import PNG_SIGNATURE, Hull, Prop
+from orbitmesh_protocol.prop import PNG_SIGNATURE, ROUGHNESS, Hull, Prop
 
 from .tangents import tangent_space
 
 _VERTEX_BUFFER, _INDEX_BUFFER = 34962, 34963
 _UINT32, _FLOAT = 5125, 5126
 _LINEAR, _LINEAR_MIPMAP_LINEAR = 9729, 9987
-ROUGHNESS = 0.8  # of a prop that has no map of it
 
 
 def y_up(vectors: np.ndarray) -> np.ndarray:

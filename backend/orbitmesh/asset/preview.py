@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..render.colour import to_srgb
 from ..render.mesh import gather
+from .bake import quantised
 from .textures import encode_png
 
 _CELLS = 64  # along the longest side
@@ -44,4 +45,4 @@ def paint(faces: Tensor, albedo: Tensor) -> tuple[Tensor, bytes]:
     tile = torch.arange(len(faces), device=faces.device)
     origins = 2 * torch.stack([tile % side, tile // side], 1)
     uvs = (origins[:, None] + albedo.new_tensor([[0.5, 0.5], [1.5, 0.5], [0.5, 1.5]])) / (2 * side)
-    return uvs, encode_png(texture.flip(0))
+    return uvs, encode_png(quantised(texture.flip(0)))

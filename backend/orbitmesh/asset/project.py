@@ -8,9 +8,10 @@ import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from ..render.mesh import blend, dot, gather, neighbours, unit, vertex_normals
+from ..render.mesh import blend, dot, face_normals, gather, neighbours, unit, vertex_normals
 
 _STEPS = 16
+_SMOOTH_COSINE, _CREASE_COSINE = 0.94, 0.87  # 20 and 30 degrees
 _NORMAL_WEIGHT = 0.75  # in triangle sizes: how far a lookup goes out of its way for a triangle that faces the same way
 
 
@@ -18,9 +19,9 @@ class Projector:
     def __init__(self, vertices: Tensor, faces: Tensor) -> None:
         self._faces = faces
         self._corners = gather(vertices, faces)
-        self._normals = gather(vertex_normals(vertices, faces), faces)
+        self._normals = _corner_normals(vertices, faces)
         self._neighbours = neighbours(faces).flatten()
-        self._spacing = float((self._corners[:, 0] - self._corners[:, 1]).norm(dim=1).mean())
+        self.spacing = float((self._corners[:, 0] - self._corners[:, 1]).norm(dim=1).mean())
         keys = self._key(self._corners.mean(1), unit(self._normals.sum(1)))
         self._tree = cKDTree(keys.cpu().numpy(), balanced_tree=False, compact_nodes=False)
 
@@ -33,7 +34,7 @@ class Projector:
 
         # Where the decimated mesh is fatter than the dense one, the line misses or meets something far away.
         found, start_corner = blend(gather(self._corners, face), weights) - points, gather(self._corners[:, 0], start)
-        reach = 2 * (start_corner - points).norm(dim=1) + 2 * self._spacing
+        reach = 2 * (start_corner - points).norm(dim=1) + 2 * self.spacing
         lost = (~arrived | (dot(found, found) > reach**2)).nonzero()[:, 0]
         if len(lost):
             nearest = self._nearest(points[lost], normals[lost])
@@ -42,7 +43,7 @@ class Projector:
         return gather(self._faces, face), weights, unit(blend(gather(self._normals, face), weights))
 
     def _key(self, points: Tensor, normals: Tensor) -> Tensor:
-        return points + _NORMAL_WEIGHT * self._spacing * normals
+        return points + _NORMAL_WEIGHT * self.spacing * normals
 
     def _nearest(self, points: Tensor, normals: Tensor) -> Tensor:
         _, face = self._tree.query(self._key(points, normals).cpu().numpy(), eps=0.5, workers=-1)
@@ -63,6 +64,13 @@ class Projector:
                 break
             face.index_copy_(0, walking, gather(self._neighbours, gather(3 * here + corner, outside)))
         return face, _on_triangle(areas), torch.ones_like(face, dtype=torch.bool).index_fill_(0, walking, False)
+
+
+def _corner_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    """The vertex's normal, or the triangle's own beside a crease, where the two lean far apart."""
+    smooth, flat = gather(vertex_normals(vertices, faces), faces), unit(face_normals(vertices, faces))[:, None]
+    creased = (_SMOOTH_COSINE - dot(smooth, flat)) / (_SMOOTH_COSINE - _CREASE_COSINE)
+    return smooth.lerp(flat, creased.clamp(0, 1)[..., None])
 
 
 def _areas(corners: Tensor, points: Tensor, directions: Tensor) -> Tensor:

@@ -1,16 +1,15 @@
 """Props and collision hulls as an OBJ file, and their material as an MTL file."""
 
 import io
-import re
-import zlib
 from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image, ImageStat
 
-from orbitmesh_protocol.prop import Hull, Prop
+from orbitmesh_protocol.file_layout import single_word
+from orbitmesh_protocol.prop import ROUGHNESS, Hull, Prop
 
-from .gltf import ROUGHNESS, y_up
+from .gltf import y_up
 from .tangents import tangent_space
 
 
@@ -51,12 +50,6 @@ def encode_mtl(name: str, files: Mapping[str, str], orm: bytes | None) -> bytes:
         # Not map_Bump: Blender would load that as sRGB, which tilts every normal by almost 40 degrees.
         text += f"norm {files['normal']}\n"
     return text.encode()
-
-
-def single_word(name: str) -> str:
-    """OBJ has no quoting. A changed name gets a checksum, so that "a b" cannot overwrite the textures of "a_b"."""
-    word = re.sub(r"[^\w.-]|^-", "_", name)
-    return word if word == name else f"{word}_{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
 def _lines(pattern: str, table: np.ndarray) -> str:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..render.mesh import face_normals, gather, smooth
 
+FINEST_VOXELS = 128
 _MARGIN = 3  # voxels
 _SAMPLES_PER_VOXEL_FACE = 12
 

@@ -1,0 +1,1 @@
+"""Texture coordinates that can be painted on: few charts, none mirrored, stretched or overlapping."""
