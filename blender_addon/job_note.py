@@ -55,5 +55,6 @@ def made_with(spec: JobSpec) -> dict:
 
 def record(job: Job) -> dict:
     """All that made a prop, for its custom properties."""
-    fields = {"format": FORMAT, "job": job.id, "picture": job.spec.name, **made_with(job.spec)}
+    fields = {"format": FORMAT, "job": job.id, "picture": job.spec.name, "finished_early": job.finishing}
+    fields |= made_with(job.spec)
     return {name: value for name, value in fields.items() if value is not None}

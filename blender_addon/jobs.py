@@ -4,6 +4,7 @@ All of this is plain Python, because undo rolls Blender's own data back.
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -106,6 +107,22 @@ class Jobs:
         self._forget(entry.id)
         self.client.delete(entry.id)
 
+    def is_own(self, entry: Entry) -> bool:
+        """As opposed to a colleague's, on a backend that several accounts share."""
+        return entry.job is None or self.client.owns(entry.job)
+
+    def unsuccessful(self) -> list[Entry]:
+        """This account's cancelled and failed jobs, and the pictures that could not be sent."""
+        ended = [entry for entry in self.entries.values() if not entry.active]
+        return [
+            each for each in ended if not each.job or (each.job.state != "done" and each.job.owner == self.client.id)
+        ]
+
+    def clear(self) -> None:
+        for entry in self.unsuccessful():
+            self._forget(entry.id)
+        self._replies.append((self.client.clear(), lambda _: self.refresh()))
+
     def awaited(self) -> list[Entry]:
         """The unfinished jobs whose results will land in this file."""
         return [entry for entry in self.entries.values() if entry.active and entry.scene is not None]
@@ -124,8 +141,9 @@ class Jobs:
             self.refresh()
         self._listed_instance = server.instance if server else None
 
-        # The backend works in order, so only the oldest unfinished jobs can change: one for each worker, and the next.
-        to_watch = len(server.devices) + 1 if server else 0
+        # Each account's jobs run in order, so only its oldest unfinished ones can change: one a worker, and the next.
+        watches_each = len(server.devices) + 1 if server else 0
+        watched: Counter[str] = Counter()
         may_send = time.monotonic() >= self._send_at
         for entry in list(self.entries.values()):
             try:
@@ -134,8 +152,8 @@ class Jobs:
                         self._send(entry, entry.submit)
                     may_send = False
                 elif entry.job:
-                    self._follow(entry, watch=to_watch > 0)
-                    to_watch -= entry.active
+                    self._follow(entry, watch=watched[entry.job.owner] < watches_each)
+                    watched[entry.job.owner] += entry.active
                     if entry.scene is not None:
                         self._deliver(entry, entry.job)
             except OrbitmeshError as error:

@@ -192,7 +192,7 @@ class Settings(bpy.types.PropertyGroup):
 class Browsing(bpy.types.PropertyGroup):
     open_job: StringProperty()
     page: IntProperty(name="Page", min=1, default=1)
-    view: IntProperty(name="View", description="Drag to turn the object", min=1, max=FRAMES, default=FRAMES // 2)
+    view: IntProperty(name="View", description="Drag to turn the object", min=0, max=FRAMES - 1, default=FRAMES // 2)
 
 
 def register() -> None:

@@ -40,6 +40,7 @@ class DrawPath(Button):
             return {"CANCELLED"}
         self._area, self._centre = context.area, context.scene.cursor.location.copy()
         self._region = [region for region in context.area.regions if region.type == "WINDOW"][-1]
+        self._pressed = False
         self._look_down(context.space_data)
         add = bpy.types.SpaceView3D.draw_handler_add
         self._handlers = [add(self._draw_map, (), "WINDOW", "POST_VIEW"), add(self._label, (), "WINDOW", "POST_PIXEL")]
@@ -53,10 +54,12 @@ class DrawPath(Button):
         if event.type in ("ESC", "RIGHTMOUSE"):
             self.cancel(context)
             return {"CANCELLED"}
-        if event.type == "LEFTMOUSE" and event.value == "RELEASE" and self.stroke:
+        if event.type == "LEFTMOUSE" and event.value == "RELEASE" and self._pressed:
             self.cancel(context)
             return self.execute(context)
-        if (event.type == "LEFTMOUSE" and event.value == "PRESS") or (self.stroke and "MOUSEMOVE" in event.type):
+        if event.type == "LEFTMOUSE" and event.value == "PRESS":
+            self._pressed = True  # on a busy machine, a press can carry a later position than the moves that follow
+        elif self._pressed and "MOUSEMOVE" in event.type:
             spot = event.mouse_x - self._region.x, event.mouse_y - self._region.y
             place = region_2d_to_location_3d(self._region, self._region.data, spot, self._centre)
             self.stroke.add().loc = (place - self._centre).xy

@@ -3,6 +3,7 @@
 
 import bpy
 
+from ..jobs import Entry
 from ..timer import runtime
 from .base import BackendButton, Button, Context, JobButton, current_jobs, show_job
 
@@ -17,10 +18,23 @@ class OpenJob(JobButton):
         browsing.open_job = "" if browsing.open_job == self.job else self.job
 
 
-class Cancel(JobButton):
+class _EndingButton(JobButton):
+    """Asks first if a colleague would lose by it."""
+
+    def warning(self, entry: Entry) -> str:
+        return "" if current_jobs().is_own(entry) else "This job is someone else's."
+
+    def invoke(self, context: Context, event: bpy.types.Event) -> set:
+        entry = runtime().entry(self.job)
+        if entry and (message := self.warning(entry)):
+            return context.window_manager.invoke_confirm(self, event, message=message, confirm_text=self.bl_label)
+        return self.execute(context)
+
+
+class Cancel(_EndingButton):
     """Stop this job. Views that it has drawn are kept"""
 
-    bl_idname, bl_label = "orbitmesh.cancel", "Cancel"
+    bl_idname, bl_label = "orbitmesh.cancel", "Cancel Job"
 
     def run(self, context: Context) -> None:
         current_jobs().cancel(self.entry)
@@ -45,17 +59,14 @@ class Fetch(JobButton):
         show_job(context, self.entry)
 
 
-class Delete(JobButton):
+class Delete(_EndingButton):
     """Remove this job and its results from the backend. Props in the scene stay"""
 
     bl_idname, bl_label = "orbitmesh.delete", "Delete Job"
 
-    def invoke(self, context: Context, event: bpy.types.Event) -> set:
-        entry = runtime().entry(self.job)
-        if entry and entry.job and entry.job.viewset and not entry.job.fetched:
-            message = "Its result has not been imported."
-            return context.window_manager.invoke_confirm(self, event, message=message, confirm_text="Delete")
-        return self.execute(context)
+    def warning(self, entry: Entry) -> str:
+        is_only_copy = entry.job and entry.job.viewset and not entry.job.fetched
+        return super().warning(entry) or ("Its result has not been imported." if is_only_copy else "")
 
     def run(self, context: Context) -> None:
         current_jobs().delete(self.entry)
@@ -71,6 +82,19 @@ class CancelAll(Button):
             current_jobs().cancel(entry)
 
 
+class Clear(BackendButton):
+    """Delete all your cancelled and failed jobs from the backend, to make room"""
+
+    bl_idname, bl_label = "orbitmesh.clear", "Clear Cancelled and Failed"
+
+    def invoke(self, context: Context, event: bpy.types.Event) -> set:
+        message = "Any views that they drew are deleted too."
+        return context.window_manager.invoke_confirm(self, event, message=message, confirm_text="Clear")
+
+    def run(self, context: Context) -> None:
+        current_jobs().clear()
+
+
 class Refresh(BackendButton):
     """Read the backend's job list again"""
 
@@ -80,4 +104,4 @@ class Refresh(BackendButton):
         current_jobs().refresh()
 
 
-CLASSES = (OpenJob, Cancel, Finish, Fetch, Delete, CancelAll, Refresh)
+CLASSES = (OpenJob, Cancel, Finish, Fetch, Delete, CancelAll, Clear, Refresh)

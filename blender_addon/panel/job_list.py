@@ -8,7 +8,7 @@ from orbitmesh_protocol.client import Client
 from orbitmesh_protocol.messages import Job
 
 from ..job_note import made_with
-from ..jobs import Entry
+from ..jobs import Entry, Jobs
 from ..thumbnails import mosaic_pixels
 from ..timer import is_awake, runtime
 from .widgets import SHOWN_SETTINGS, Context, Layout, Sidebar, paragraph, setting_text, width_px
@@ -38,18 +38,18 @@ def progress_text(job: Job) -> str:
     return f"{text}, {seconds} s left" if seconds < 90 else f"{text}, {round(seconds / 60)} min left"
 
 
-def _differences(context: Context, entry: Entry, entries: list[Entry]) -> str:
+def _differences(context: Context, entry: Entry, entries: list[Entry]) -> list[str]:
     """The settings that tell this row from the others of its name."""
     rivals = [made_with(other.job.spec) for other in entries if other.job and other.name == entry.name]
     if not entry.job or len(rivals) < 2:
-        return ""
+        return []
     own = made_with(entry.job.spec)
     differing = {name for name, value in own.items() if any(rival.get(name, value) != value for rival in rivals)}
     texts = [" ".join(setting_text(context, name, own[name])) for name in SHOWN_SETTINGS if name in differing]
     if "elevations_deg" in differing:
         angles = own["elevations_deg"]
         texts.append(f"Path from {angles[-1]:.0f}° ({min(angles):.0f}° to {max(angles):.0f}°)")
-    return ", ".join(text.replace(" ", "\N{NO-BREAK SPACE}") for text in texts)
+    return texts
 
 
 class JobList(Sidebar):
@@ -70,17 +70,20 @@ class JobList(Sidebar):
             return
         entries = list(jobs.entries.values())
         entries = [entry for entry in entries if entry.active] + [entry for entry in entries[::-1] if not entry.active]
+        entries.sort(key=jobs.is_own, reverse=True)
         pages = math.ceil(len(entries) / JOBS_PER_PAGE)
         first = (min(browsing.page, pages) - 1) * JOBS_PER_PAGE
         for entry in entries[first : first + JOBS_PER_PAGE]:
-            _draw_job(self.layout.box().column(), context, jobs.client, entry, _differences(context, entry, entries))
+            _draw_job(self.layout.box().column(), context, jobs, entry, _differences(context, entry, entries))
         if pages > 1:
             self.layout.prop(browsing, "page", text=f"Page (of {pages})")
         if len(jobs.awaited()) > 1:
             self.layout.operator("orbitmesh.cancel_all")
+        if len(jobs.unsuccessful()) > 1:
+            self.layout.operator("orbitmesh.clear", icon="TRASH")
 
 
-def _draw_job(box: Layout, context: Context, client: Client, entry: Entry, differences: str) -> None:
+def _draw_job(box: Layout, context: Context, jobs: Jobs, entry: Entry, differences: list[str]) -> None:
     job, is_open = entry.job, context.window_manager.orbitmesh.open_job == entry.id
     error = entry.error or (job.error if job and job.state == "failed" else "")
     row = box.row(align=True)
@@ -98,15 +101,16 @@ def _draw_job(box: Layout, context: Context, client: Client, entry: Entry, diffe
     end, icon = ("orbitmesh.cancel", "X") if entry.active else ("orbitmesh.delete", "TRASH")
     buttons.operator(end, text="", icon=icon, emboss=False).job = entry.id
 
-    if differences:
-        paragraph(box, context, differences)
+    remarks = {"Someone else's": not jobs.is_own(entry), "Finished early": job and job.props and job.finishing}
+    if summary := [*(text for text, applies in remarks.items() if applies), *differences]:
+        paragraph(box, context, ", ".join(text.replace(" ", "\N{NO-BREAK SPACE}") for text in summary))
     if entry.submit:
         box.progress(text="Sending" if entry.call else "Waiting to be sent", factor=entry.transferred)
     elif job and not job.ended:
         box.progress(
             text=progress_text(job), factor=job.done / max(job.total, 1) if job.stage == "download" else job.fraction
         )
-        if job.can_finish and not job.finishing:
+        if job.can_finish and not job.finishing and jobs.is_own(entry):
             box.operator("orbitmesh.finish").job = entry.id
     elif entry.waiting:
         paragraph(box, context, entry.waiting)
@@ -115,7 +119,7 @@ def _draw_job(box: Layout, context: Context, client: Client, entry: Entry, diffe
     if error:
         paragraph(box, context, error, alert=True)
     if is_open and job:
-        _draw_details(box, context, client, job)
+        _draw_details(box, context, jobs.client, job)
 
 
 def _draw_details(box: Layout, context: Context, client: Client, job: Job) -> None:
@@ -132,7 +136,7 @@ def _draw_details(box: Layout, context: Context, client: Client, job: Job) -> No
     if job.views and job.sheet:
         browsing, mosaic = context.window_manager.orbitmesh, icon(job.sheet, mosaic_pixels)
         views = [icon(blob) for blob in job.views]  # all at once, so that dragging never waits
-        row.template_icon(views[min(browsing.view, len(views)) - 1], scale=full_width / 2)
+        row.template_icon(views[min(browsing.view, len(views) - 1)], scale=full_width / 2)
         box.prop(browsing, "view", slider=True)
         box.template_icon(mosaic, scale=full_width)
     for notice in job.notices:

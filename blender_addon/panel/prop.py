@@ -30,6 +30,8 @@ class RecordPanel(Sidebar):
 
     def draw(self, context: Context) -> None:
         record, column = context.active_object[props.RECORD], self.layout.column(align=True)
+        if record.get("finished_early"):
+            column.label(text="Finished early", icon="INFO")
         for name in ("picture", *SHOWN_SETTINGS):
             if name in record:
                 label, text = setting_text(context, "image" if name == "picture" else name, record[name])

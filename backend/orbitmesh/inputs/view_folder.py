@@ -19,6 +19,7 @@ from orbitmesh_protocol.orbit import FRAMES
 from ..events import Notice, Report
 from ..render.viewset import ViewSet
 from ..runtime.files import check_writable, move_all
+from ..runtime.signals import uninterrupted
 from .frames import MAX_PICTURE_PX, check_picture_sizes
 from .picture import decode_picture, on_white, read_file, shrink
 from .transforms import NAMES, VERSION, VERSION_KEY, find_picture, read_fields
@@ -155,7 +156,8 @@ def write_views(views: ViewSet, folder: Path | str) -> None:
             if existed:
                 old.mkdir()
                 away = [(folder / name, old / name) for name in _earlier_files(folder)]
-                move_all(away + [(new / name, folder / name) for name in _file_names(views)])
+                with uninterrupted():
+                    move_all(away + [(new / name, folder / name) for name in _file_names(views)])
                 shutil.rmtree(old, ignore_errors=True)
             else:
                 new.rename(folder)

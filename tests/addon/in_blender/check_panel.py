@@ -1,5 +1,6 @@
 """Without a window Blender draws no panel, so these draw into a layout that checks each call against Blender's API."""
 
+import os
 import re
 from operator import attrgetter
 from types import SimpleNamespace
@@ -20,6 +21,12 @@ from extension import (
     settings,
     settle,
 )
+
+from orbitmesh_protocol.client import Client
+from orbitmesh_protocol.keys import Address
+from orbitmesh_protocol.messages import Device, ServerInfo, WeightsStatus
+from orbitmesh_protocol.options import MeshOptions, ViewOptions
+from orbitmesh_protocol.orbit import Orbit
 
 
 class Layout:
@@ -92,7 +99,7 @@ def test_weights_are_seen_downloading(no_jobs, gate):
 def test_a_running_job_shows_its_time_left_and_the_prop_its_settings(no_jobs, gate):
     settings().seed = GATED
     entry = generate()
-    pump(lambda: re.search(r": CPU.*Cancel Refining, \d+ (s|min) left Finish Now", shown()), 60)
+    pump(lambda: re.search(r": CPU.*Cancel Job Refining, \d+ (s|min) left Finish Now", shown()), 60)
     gate.touch()
     settle(entry)
     (bpy.context.view_layer.objects.active,) = meshes()
@@ -121,6 +128,63 @@ def test_views_are_shown_and_only_the_chosen_picture_can_be_rerolled(no_jobs, pi
     assert len(drawn().icons) == 4  # the picture, the cut-out, one view and all 21
     bpy.ops.orbitmesh.open_picture(filepath=str(pictures / "deep.png"))
     assert "Build Prop" in shown() and "Re-roll" not in shown()
+
+
+@pytest.fixture
+def colleague(pictures, tmp_path):
+    """Submits a job from another account."""
+    spec = {"picture": (pictures / "known.png").read_bytes(), "orbit": Orbit.named(), "view_options": ViewOptions()}
+    with Client(Address.parse(os.environ["LIGHT_ADDRESS"]), tmp_path) as client:
+
+        def submit(seed):
+            job = client.wait(client.submit(**spec, mesh_options=MeshOptions(seed=seed, texture_size=64)), 60)
+            bpy.ops.orbitmesh.refresh()
+            return pump(lambda: runtime().entry(job.id), 60)
+
+        yield submit
+
+
+def test_a_colleagues_job_can_be_looked_at_but_not_finished_or_given_up(no_jobs, colleague, gate):
+    theirs = colleague(GATED)
+    pump(lambda: theirs.job.can_finish, 60)
+    assert "Someone else's" in shown() and "Finish Now" not in shown()
+    gate.touch()
+    bpy.ops.orbitmesh.fetch(job=settle(theirs).id)
+    settle(theirs)
+    client = runtime().backend.client
+    assert meshes() and not client.wait(client.status(theirs.id), 60).fetched
+
+
+def test_our_job_is_followed_behind_a_colleagues_older_ones(no_jobs, colleague, gate):
+    running, *_ = (colleague(GATED) for _ in range(3))
+    pump(lambda: running.job.can_finish, 60)
+    settings().seed = GATED
+    ours = generate()
+    pump(lambda: ours.job, 60)
+    assert shown().index("known.png") < shown().index("Unnamed")
+    bpy.ops.orbitmesh.cancel(job=running.id)
+    pump(lambda: "Finish Now" in shown(), 60)
+    bpy.ops.orbitmesh.finish(job=ours.id)
+    settle(ours)
+    assert "Finished early" in shown() and meshes()[0]["orbitmesh"]["finished_early"]
+
+
+def test_clearing_removes_only_our_cancelled_and_failed_jobs(no_jobs, colleague):
+    kept = {settle(generate()).id, settle(colleague(REFUSED)).id}
+    settings().seed = REFUSED
+    for _ in range(2):
+        settle(generate())
+    assert "Clear Cancelled and Failed" in shown()
+    bpy.ops.orbitmesh.clear()
+    jobs = runtime().jobs
+    pump(lambda: not jobs._replies, 60)
+    assert set(jobs.entries) == {job.id for job in jobs.client.wait(jobs.client.list_jobs(), 60)} == kept
+
+
+def test_a_card_that_cannot_be_used_is_explained_before_the_weights():
+    device, weights = Device("CPU", "idle", "Update the driver."), WeightsStatus("sv3d_p", "login", "")
+    server = ServerInfo("", "", (device,), (weights,), None)
+    assert part("backend")._server_status(server, None).advice == "Update the driver."
 
 
 def test_a_failure_is_shown_with_its_reason(no_jobs):
