@@ -1,5 +1,7 @@
 """Times a CPU draft of the example alone, and beside a program that keeps one core busy. Needs a quiet machine.
 
+The command does its work in the same kind of worker as a server's.
+
 python benchmarks/busy_core.py [--entry command|torch-first] [--spinning]
 """
 
@@ -11,10 +13,16 @@ import tempfile
 import time
 from pathlib import Path
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "orbit"
+EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "orbit"
+PROGRAM = """
+import sys, torch
+from orbitmesh import MeshOptions, Pipeline
+from orbitmesh.inputs.views import read_views
+Pipeline("cpu").props(read_views(sys.argv[1]), MeshOptions(quality="draft"))
+"""
 ENTRIES = {
-    "command": ("-m", "orbitmesh"),  # a server's workers start alike
-    "torch-first": ("-c", "import sys, torch, orbitmesh.cli; sys.exit(orbitmesh.cli.main())"),
+    "command": ("-m", "orbitmesh", "reconstruct", "--quality", "draft", "--device", "cpu", "-o", "prop.glb"),
+    "torch-first": ("-c", PROGRAM),  # a Python program that loads OpenMP before orbitmesh can set it up
 }
 SPINNING = {"GOMP_SPINCOUNT": "300000"}  # OpenMP's own default
 
@@ -22,11 +30,9 @@ SPINNING = {"GOMP_SPINCOUNT": "300000"}  # OpenMP's own default
 def draft_seconds(entry: str, settings: dict[str, str]) -> float:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "GOMP_"))}
     with tempfile.TemporaryDirectory() as folder:
-        job = ("reconstruct", str(EXAMPLE), "-o", f"{folder}/prop.glb", "--quality", "draft", "--device", "cpu")
+        command = [sys.executable, *ENTRIES[entry], str(EXAMPLE)]
         start = time.perf_counter()
-        subprocess.run(
-            [sys.executable, *ENTRIES[entry], *job], env=environment | settings, check=True, capture_output=True
-        )
+        subprocess.run(command, cwd=folder, env=environment | settings, check=True, capture_output=True)
         return time.perf_counter() - start
 
 

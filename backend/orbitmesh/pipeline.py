@@ -19,6 +19,7 @@ from orbitmesh_protocol.prop import Prop
 from .asset.build import build_preview, build_props
 from .events import Cutout, Event, Notice, Preview, Progress, Report, ignore
 from .inputs.birefnet.model import Matting
+from .inputs.cutout import is_white_on_white, with_white_parts
 from .inputs.framing import frame_with_detail
 from .inputs.normals import MarigoldNormals
 from .inputs.picture import decode_picture, on_white
@@ -122,6 +123,7 @@ class Pipeline:
         sample = partial(model.sample, steps=options.step_count, sampler=options.sampler, seed=options.seed)
         frames = self._compute(lambda: sample(on_white(cutout), orbit, report=report), report)
         views = views_from_frames(frames, orbit if model.variant == "sv3d_p" else None, report)
+        self._mend_white_views(views, frames, Progress("views", options.step_count, options.step_count), report)
         views.rgba[-1] = cutout  # its alpha is known, not estimated
         return views if detailed is None else replace(views, pictures={len(views.rgba) - 1: detailed})
 
@@ -151,6 +153,15 @@ class Pipeline:
         )
         self._given_up.clear()
         return self._compute(build, report)
+
+    def _mend_white_views(self, views: ViewSet, frames: np.ndarray, drawn: Progress, report: Report) -> None:
+        def mend(report: Report) -> None:
+            for view, frame in zip(views.rgba[:-1], frames[:-1], strict=True):
+                if is_white_on_white(view):
+                    view[:] = with_white_parts(view, frame, self._matting, report)
+                    report(drawn)
+
+        load_optional("BiRefNet, so the object's white parts may be bitten in the views", mend, report)
 
     def _may_draw(self) -> bool:
         """The CPU takes hours, so it must be asked for. Bringing weights to a machine with no card counts as asking."""

@@ -7,10 +7,13 @@ from scipy import ndimage
 
 import known_prop
 from known_prop import pixel_rays
+from orbitmesh.inputs.birefnet.model import Matting
 from orbitmesh.inputs.elevation import fit_static_orbit, static_cameras
 from orbitmesh.inputs.matte import matte_orbit
 from orbitmesh.inputs.picture import decode_picture, on_white
 from orbitmesh.inputs.views import read_views
+from orbitmesh.pipeline import Pipeline
+from orbitmesh_protocol.options import ViewOptions
 from orbitmesh_protocol.orbit import Orbit
 from picture_variants import over, save
 
@@ -132,3 +135,51 @@ def test_the_real_astronaut_keeps_its_white_suit():
     assert (rgba[[0, 1, 2, 19, 20], 82:95, 275:295, 3] == 255).all()  # the helmet's crown
     assert (rgba[9, 395:412, 247:258, 3] == 255).all()  # a calf
     assert rgba[0, 270, 223, 3] == rgba[0, 274, 351, 3] == 0  # between the arms and the body
+    assert rgba[9, 246, 338, 3] == 0  # the same gap, where it is a slit
+    assert (rgba[0, 403:414, 221:225, 3] == 255).all()  # a shin
+    assert (rgba[1, 238:250, 382:390, 3] == 255).all() and (rgba[20, 243:252, 372:376, 3] == 255).all()  # a forearm
+
+
+@real
+def test_the_real_doll_has_a_gap_under_its_hand():
+    rgba = read_views(ORBITS / "more" / "doll.mp4", 0.4).rgba
+    assert rgba[1, 269, 316, 3] == rgba[2, 275, 313, 3] == 0
+
+
+def bitten():
+    """A white column whose lit side fades into the backdrop over a stretch."""
+    rgb = np.full((400, 400, 3), 255, np.uint8)
+    y, x = np.mgrid[:300, :120]
+    glare = np.clip(np.hypot((x - 119) / 12, (y - 150) / 6) - 1, 0, 1)
+    rgb[50:350, 140:260] = (255 - 35 * glare)[..., None]
+    return rgb
+
+
+def test_a_notch_with_no_edge_is_filled_and_one_with_an_edge_is_not():
+    rgb = bitten()
+    rgb[194:206, 140:152] = 255
+    (rgba,) = matte_orbit(rgb[None], None)
+    assert rgba[200, 251, 3] == 255 and rgba[200, 147, 3] == 0
+
+
+class WhiteViews:
+    """A white column, with a top that nothing outlines."""
+
+    variant = "sv3d_p"
+
+    def sample(self, image, orbit, **settings):
+        frames = np.full((21, 128, 128, 3), 255, np.uint8)
+        frames[:, 50:110, 44:84] = 230
+        return frames
+
+
+@pytest.mark.parametrize(("seen", "top"), [(np.s_[20:110, 44:84], 20), (np.s_[:30], 50), (np.s_[:], 50), (None, 50)])
+def test_the_model_adds_to_white_views_if_it_sees_the_same_object(seen, top, monkeypatch):
+    alpha, events = np.zeros((128, 128), np.uint8), []
+    if seen is not None:
+        alpha[seen] = 255
+        monkeypatch.setattr(Matting, "__call__", lambda *_: alpha)
+    pipeline = Pipeline("cpu", view_model=WhiteViews())
+    views = pipeline.views(known_prop.picture(), Orbit.named(), ViewOptions(size=128), events.append)
+    assert {cv2.boundingRect(view[..., 3] // 128) for view in views.rgba[:-1]} == {(44, top, 40, 110 - top)}
+    assert sum("without BiRefNet" in getattr(event, "text", "") for event in events) == (seen is None)

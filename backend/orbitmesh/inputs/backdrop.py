@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from .bites import bitten_parts, is_pale_object
+from .morphology import disc
+
 _LUMA = np.array([[0.299, 0.587, 0.114]], np.float32)
 LEAST_FLOOR = 3.5  # SV3D's white wanders between 252 and 255
 _HAZE = 8  # SV3D's decoder, JPEG and H.264 leave up to this many more levels in the backdrop beside an edge
@@ -31,11 +34,6 @@ class Patch:
     crisp: bool  # flat inside and sharply bounded, as a gap is; highlights fade out
     clear: bool  # more than a speck, and mostly as flat as the backdrop itself
     stark: bool  # dark on all sides, unlike a bright spot on a white part
-
-
-def disc(radius: int) -> np.ndarray:
-    y, x = np.ogrid[-radius : radius + 1, -radius : radius + 1]
-    return (x * x + y * y <= radius * (radius + 1)).astype(np.uint8)
 
 
 def contrast_with(rgb: np.ndarray, colour: np.ndarray) -> np.ndarray:
@@ -102,6 +100,9 @@ class Key:
         self.blur = self._blur()
         self.object = self._without_specks(self._without_skirt(self.object | self._faint_parts()))
         self.patches = self._find_patches()
+        if is_pale_object(self.contrast, self.mask([patch for patch in self.patches if not patch.crisp])[self.box]):
+            self.object |= bitten_parts(self.rgb, self.contrast, self.object, self.floor, self.blur, max(self.shape))
+            self.patches = self._find_patches()
         # The best guess from this picture alone. Only on white can a glint have the backdrop's colour.
         white = is_pale(backdrop.colour)
         self.highlights = [patch for patch in self.patches if not patch.crisp or (white and not patch.clear)]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from .backdrop import LEAST_FLOOR, contrast_with, disc, is_pale
+from .backdrop import LEAST_FLOOR, contrast_with, is_pale
+from .morphology import disc
 
 _STANDS_OUT = 10  # levels
 _RECTANGULAR = 0.9  # the least share of its box that a card fills

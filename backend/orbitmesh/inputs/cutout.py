@@ -9,7 +9,8 @@ from PIL import Image
 from orbitmesh_protocol.errors import OrbitmeshError
 
 from ..events import Notice, Report
-from .backdrop import Key, find_backdrop, find_white_round_crop, with_alpha
+from .backdrop import Key, contrast_with, find_backdrop, find_white_round_crop, with_alpha
+from .bites import is_pale_object
 from .card import find_card
 from .doubts import judge
 from .picture import has_cutout, on_white, shrink
@@ -21,6 +22,7 @@ MAX_DETAIL_PX = 2048
 Segment = Callable[[np.ndarray, Report], np.ndarray]
 
 _WORKING_PX = 1024
+_AGREEMENT, _MOST_GROWTH = 0.9, 2  # of a view's matte by colour: the share that the model's holds, and its largest area
 _ON_A_CARD = "The pale rectangle may be a card behind the object, or the object itself"
 _RECTANGLE = (
     "The picture's transparency outlines a rectangle, and all of that is taken as the object. "
@@ -55,6 +57,19 @@ def cut_out(rgba: np.ndarray, segment: Segment | None, report: Report) -> np.nda
             raise OrbitmeshError(f"{doubt}, and BiRefNet is not at hand. {error} Or {remedy}") from error
         report(Notice(f"{error} Going by colour alone, so check the cut-out. If it is wrong, {remedy}"))
         return keyed
+
+
+def is_white_on_white(view: np.ndarray) -> bool:
+    """Whether so much of a generated view's object is white that its matte by colour may lack parts."""
+    return has_cutout(view) and is_pale_object(contrast_with(on_white(view), np.full(3, 255)), view[..., 3] // 255)
+
+
+def with_white_parts(view: np.ndarray, rgb: np.ndarray, segment: Segment, report: Report) -> np.ndarray:
+    """The view matted from `rgb` by colour, and whatever more the model sees of the same object. Nothing is removed."""
+    alpha = segment(rgb, report)
+    seen, keyed = alpha > 127, view[..., 3] > 127
+    same_object = seen[keyed].mean() > _AGREEMENT and seen.sum() < _MOST_GROWTH * keyed.sum()
+    return with_alpha(rgb, np.maximum(alpha, view[..., 3]) / np.float32(255)) if same_object else view
 
 
 def _by_alpha(rgba: np.ndarray, report: Report) -> np.ndarray:

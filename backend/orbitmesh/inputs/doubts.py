@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from .backdrop import Key, Patch, border_of, contrast_with, disc
+from .backdrop import Key, Patch, border_of, contrast_with
+from .morphology import disc
 from .pieces import Pieces
 
 _MAX_FADED = 0.1  # of the outline

@@ -9,6 +9,7 @@ from orbitmesh_protocol.orbit import FOV_DEG
 
 from ..events import Notice, Report, ignore
 from .backdrop import Key, Patch, find_backdrop
+from .morphology import within
 from .picture import has_cutout
 from .transparency import without_halo
 
@@ -16,6 +17,10 @@ _RAYS, _STEPS = 12, 96
 # The hull's thickness behind a patch that makes it solid. Real gaps in SV3D's published orbits measure up to 0.02.
 _GLINT_DEPTH = 0.05
 _PAINT_DEPTH = 0.12  # for a patch that looks just like a gap
+# Between the two, a patch of some size is a gap if the hull dips there to this share of its thickness round about.
+_DIP, _DEEP_DIP = 0.85, 0.25  # the second for one that looks nothing like a gap
+_LEAST_GAP = 0.0135  # of the frame, as the side of a square
+_RING_PX = 5
 
 
 def matte_orbit(
@@ -80,15 +85,27 @@ class _Hull:
         self.width = max(max(cv2.boundingRect(mask)[2:]) for mask in masks) / self.size
 
     def is_solid(self, view: int, patch: Patch) -> bool:
-        # Views that disagree a little give too thin a hull, so it is not asked about what looks nothing like a gap.
-        if not (patch.crisp or patch.clear or patch.stark):
+        large = len(patch.rows) > (self.size * _LEAST_GAP) ** 2
+        gap_like = patch.crisp or patch.clear or patch.stark
+        if not (large or gap_like):
             return True
-        return self._depth(view, patch) > (_PAINT_DEPTH if patch.crisp and patch.clear else _GLINT_DEPTH)
+        depth = self._depth(view, patch.rows, patch.columns)
+        if depth > _PAINT_DEPTH:
+            return True
+        if gap_like and (depth <= _GLINT_DEPTH or (patch.crisp and patch.clear)):
+            return False
+        # Views that disagree a little give too thin a hull, but then it is as thin all round the patch.
+        if not large:
+            return True
+        area = np.zeros(self.masks.shape[1:], np.uint8)
+        area[patch.rows, patch.columns] = 1
+        around = self._depth(view, *np.nonzero(within(area, _RING_PX + 2) > within(area, _RING_PX)))
+        return depth >= around * (_DIP if gap_like else _DEEP_DIP)
 
-    def _depth(self, view: int, patch: Patch) -> float:
-        """The mean thickness of the other views' hull behind the patch, as a share of the object's width."""
-        some = np.linspace(0, len(patch.rows) - 1, _RAYS + 2)[1:-1].astype(int)
-        x, y = ((pixels[some] + 0.5 - self.size / 2) / self.focal for pixels in (patch.columns, patch.rows))
+    def _depth(self, view: int, rows: np.ndarray, columns: np.ndarray) -> float:
+        """The mean thickness of the other views' hull behind these pixels, as a share of the object's width."""
+        some = np.linspace(0, len(rows) - 1, _RAYS + 2)[1:-1].astype(int)
+        x, y = ((pixels[some] + 0.5 - self.size / 2) / self.focal for pixels in (columns, rows))
         rays = np.stack([x, -y, -np.ones_like(x)], -1) @ self.rotations[view].T
         along = self.distances[view] * (1 + np.linspace(-0.5, 0.5, _STEPS) * min(self.size / self.focal, 1.8))
         points = (self.positions[view] + rays[:, None] * along[:, None]).reshape(-1, 3)

@@ -6,7 +6,8 @@ import numpy as np
 from orbitmesh_protocol.errors import OrbitmeshError
 
 from ..events import Notice, Report
-from .backdrop import border_of, disc, with_alpha
+from .backdrop import border_of, with_alpha
+from .morphology import disc
 from .picture import FAINT
 
 INVISIBLE = 4
