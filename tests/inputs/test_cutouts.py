@@ -1,5 +1,6 @@
 """Pictures that are easily misread. Each kind has a stored file, and others drawn here."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -219,3 +220,26 @@ def test_an_8_px_sprite_keeps_its_square_pixels(opaque):
     framed, detailed = frame_with_detail(decode_picture(save(on_white(sprite))) if opaque else sprite, 64)
     width = cv2.boundingRect(framed[..., 3] // 128)[2]
     assert framed[..., 3].sum() / 255 == pytest.approx(16 * (width / 6) ** 2, rel=0.06) and detailed is None
+
+
+def test_the_guess_by_colour_stands_if_the_model_sees_nothing():
+    framed, said = cut(stored("grille.jpg"), lambda rgb, report: 0 * rgb[..., 0])
+    assert holes(framed) == 49 and "found no object" in said
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_scribble_gives_an_object_or_a_message():
+    random, framed = np.random.default_rng(0), []
+    colours = [(255, 255, 255), (0, 0, 0), (240, 240, 240), (200, 40, 40), (90, 90, 90)]
+    for _ in range(300):
+        shape = random.choice([1, 2, 7, 20, 33, 40, 90], 2)
+        picture = np.zeros((*shape, 4), np.uint8)
+        picture[:] = *colours[random.integers(5)], random.choice([0, 255, 255])
+        for _ in range(random.integers(1, 6)):
+            start, end = random.integers(-2, shape[::-1] + 2, (2, 2)).tolist()
+            paint = *colours[random.integers(5)], int(random.choice([0, 30, 120, 255, 255, 255]))
+            draw, thickness = [(cv2.rectangle, -1), (cv2.rectangle, 1), (cv2.line, 2)][random.integers(3)]
+            draw(picture, start, end, paint, thickness)
+        with suppress(OrbitmeshError):
+            framed.append(frame_with_detail(picture, 64)[0])
+    assert len(framed) > 150 and all(picture[..., 3].any() for picture in framed)

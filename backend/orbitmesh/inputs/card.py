@@ -28,6 +28,7 @@ class Card:
 
 def find_card(rgb: np.ndarray, shown: np.ndarray | None = None) -> Card | None:
     """A plain rectangle with one object on it. It is what `shown` marks, or else what differs from the corners."""
+    transparent = None if shown is None else ~shown
     if shown is None:
         corners = rgb[[0, -1]][:, [0, -1]]
         margin = np.median(corners, (0, 1))
@@ -44,6 +45,8 @@ def find_card(rgb: np.ndarray, shown: np.ndarray | None = None) -> Card | None:
         return None
     face = cv2.fillConvexPoly(np.zeros(shown.shape, np.uint8), cv2.convexHull(outline), 1)
     face = cv2.erode(face, disc(_SEAM_PX), borderValue=0)
+    if transparent is not None and transparent[face > 0].any():  # a cut-out with holes is no card
+        return None
     rim = face > cv2.erode(face, disc(2))
     if not rim.any():
         return None
@@ -51,7 +54,8 @@ def find_card(rgb: np.ndarray, shown: np.ndarray | None = None) -> Card | None:
     contrast = contrast_with(rgb, colour)
     if np.percentile(contrast[rim], 85) > LEAST_FLOOR or not (span >= _EDGE_TO_EDGE or is_pale(colour)):
         return None
-    _, _, boxes, _ = cv2.connectedComponentsWithStats(face & (contrast > _STANDS_OUT) & shown)
+    marked = (face > 0) & (contrast > _STANDS_OUT)
+    _, _, boxes, _ = cv2.connectedComponentsWithStats(marked.view(np.uint8))
     if len(boxes) < 2:
         return None
     areas = boxes[1:, cv2.CC_STAT_AREA]

@@ -54,7 +54,7 @@ def cut_out(rgba: np.ndarray, segment: Segment | None, report: Report) -> np.nda
     except OrbitmeshError as error:
         remedy = "remove the background yourself, and save the picture as a PNG."
         if keyed is None:
-            raise OrbitmeshError(f"{doubt}, and BiRefNet is not at hand. {error} Or {remedy}") from error
+            raise OrbitmeshError(f"{doubt}, and BiRefNet could not cut it out. {error} Or {remedy}") from error
         report(Notice(f"{error} Going by colour alone, so check the cut-out. If it is wrong, {remedy}"))
         return keyed
 
@@ -115,4 +115,7 @@ def _by_model(rgb: np.ndarray, segment: Segment | None, report: Report) -> np.nd
     from .birefnet.model import Matting  # it needs torch, which most pictures do not
 
     rgb = shrink(rgb, 2 * MAX_DETAIL_PX)
-    return with_alpha(rgb, (segment or Matting())(rgb, report).astype(np.float32) / 255)
+    alpha = (segment or Matting())(rgb, report)
+    if alpha.max() < 128:
+        raise OrbitmeshError("BiRefNet found no object. Try another picture.")
+    return with_alpha(rgb, alpha / np.float32(255))
