@@ -36,7 +36,9 @@ def torus(texture_size):
     file = io.BytesIO()
     Image.fromarray(pixels ^ np.random.default_rng(0).integers(0, 4, pixels.shape, np.uint8)).save(file, "PNG")
     textures = dict.fromkeys(("albedo", "normal", "orm"), file.getvalue())
-    return Prop(vertices.reshape(-1, 3), faces, np.stack([u, v], -1).reshape(-1, 2)[faces], textures)
+    ring = 0.35 * np.stack([np.cos(turn), np.sin(turn), 0 * turn], -1)
+    normals = ((vertices - ring) / 0.15).reshape(-1, 3)[faces]
+    return Prop(vertices.reshape(-1, 3), faces, np.stack([u, v], -1).reshape(-1, 2)[faces], textures, normals)
 
 
 def row(name, timings, target):
@@ -98,7 +100,7 @@ def in_blender():
             bpy.ops.wm.read_homefile(use_empty=True)
             bpy.ops.ed.undo_push()
             seconds.append(timed(land))
-        row(f"Import of 100,000 triangles and two {size} px textures, undo step included", seconds, "200 ms")
+        row(f"Import of 100,000 triangles and three {size} px textures, undo step included", seconds, "200 ms")
     leave(0)
 
 
@@ -116,7 +118,7 @@ def main():
         with Backend(folder / "server", "addon_pipelines:light", env={"LIGHT_PIPELINE": name}) as backend:
             script = [Path(__file__).resolve()]
             done = run_in_blender(python, script, build_zip(folder), folder, ADDRESS=backend.address.line())
-    print(done.stdout)
+    print("\n".join(line for line in done.stdout.splitlines() if done.returncode or line.startswith(("|", "Blender"))))
     sys.exit(done.returncode)
 
 

@@ -122,7 +122,7 @@ def _shape(
     carried = mesh.attributes["orbitmesh_normal"]
     carried.data.foreach_get("vector", normals.ravel())
     mesh.attributes.remove(carried)
-    mesh.normals_split_custom_set((normals / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-20)).tolist())
+    mesh.normals_split_custom_set(normals / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-20))
     return mesh
 
 

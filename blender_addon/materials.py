@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import bpy
 
 from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.prop import ROUGHNESS
 
 from . import images
 
-ROUGHNESS = 0.8  # of a prop that has no map of it
 ORM_ROLES = ("occlusion", "roughness", "metalness")  # in red, green and blue
 INPUTS = {"albedo": "Base Color", "metalness": "Metallic", "roughness": "Roughness"}
 

@@ -16,7 +16,7 @@ def fill(mesh: bpy.types.Mesh, prop: Prop, resize: np.ndarray) -> bpy.types.Mesh
     mesh.shade_smooth()
     if prop.normals is not None:
         # The normal map is baked against these. Blender marks the edges across which they differ as sharp.
-        mesh.normals_split_custom_set(prop.normals.reshape(-1, 3)[corners].tolist())
+        mesh.normals_split_custom_set(prop.normals.reshape(-1, 3)[corners])
     return mesh
 
 
