@@ -2,8 +2,8 @@
 
 import hashlib
 import json
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -102,11 +102,12 @@ class Output:
 
     def _swap(self, old: list[Path], files: Mapping[Path, bytes]) -> None:
         """All the old files leave before a new one comes, and `path` comes last, so the folder never holds a mix."""
+        # Not from mkdtemp, whose owner-only rights the files would keep on Windows.
+        staging = self.path.parent / RECORDS / f"swap-{secrets.token_hex(6)}"
+        new, retired = staging / "new", staging / "old"
         try:
-            staging = Path(tempfile.mkdtemp(prefix="swap-", dir=self.path.parent / RECORDS))
-            new, retired = staging / "new", staging / "old"
             try:
-                new.mkdir()
+                new.mkdir(parents=True)
                 retired.mkdir()
                 for file, data in files.items():
                     (new / file.name).write_bytes(data)

@@ -175,7 +175,8 @@ class Handler:
             raise Refused("forbidden", "Only the account that started a job can finish it early.")
         if not job.can_finish:
             raise Refused("too_early", "There is no shape to finish yet. Wait for the first preview, or cancel.")
-        self._scheduler.finish(job)
+        if job.stage != "asset":  # by then the shape has had its full time, and the prop is no rougher
+            self._scheduler.finish(job)
 
     def _fetched(self, job: Job, client: str) -> None:
         if not job.ended:
