@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy.optimize import least_squares
 
 from orbitmesh_protocol.options import ELEVATION_DEG, check_number
 from orbitmesh_protocol.orbit import DEFAULT_ELEVATION_DEG, FOV_DEG, FRAMES, camera_to_world
@@ -83,6 +82,8 @@ def _fit_path(outlines: np.ndarray, azimuths_deg: np.ndarray, harmonics: int, fo
 
     def errors_px(terms: np.ndarray) -> np.ndarray:
         return _grazing_errors(outlines, (basis @ terms).clip(*ELEVATION_DEG), azimuths_deg) * focal
+
+    from scipy.optimize import least_squares  # slow to import, and views with cameras never come here
 
     starts = [[DEFAULT_ELEVATION_DEG, *wave, *[0, 0] * (harmonics - 1)] for wave in _WAVE_STARTS_DEG]
     fits = [
