@@ -23,7 +23,7 @@ from orbitmesh.sv3d.networks import Networks
 
 NARROW = Sizes(unet_width=64, vae_width=32, clip_width=160, clip_layers=2, context_width=96)
 MARIGOLD_PX = 768
-_POOL = 2**25  # more numbers than the largest tensor has
+_POOL = 2**26  # more numbers than the largest tensor has
 
 
 class RandomWeights:

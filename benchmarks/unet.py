@@ -2,8 +2,8 @@
 
     python benchmarks/unet.py [--device cuda:0] [--size 128] [--repeats 1] [--no-compile] [--no-counts] [--narrow]
 
-A GPU runs 576 px in float16. A CPU runs 128 px in float32, in about 8 GB of memory. Both sides are compiled alike, by
-residual block and transformer. On a CPU that takes many minutes the first time; TORCHINDUCTOR_CACHE_DIR keeps it.
+A GPU runs 576 px in float16. A CPU runs 128 px in float32, in about 9 GB of memory. Both sides are compiled alike, by
+residual block and transformer. On a CPU that takes several minutes the first time; TORCHINDUCTOR_CACHE_DIR keeps it.
 """
 
 import sys
