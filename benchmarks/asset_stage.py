@@ -1,32 +1,73 @@
-"""Times the asset stage alone, on a bumpy ball of about 200,000 triangles whose colour costs nothing to look up.
+"""Times the asset stage alone, and counts its torch operators, with a material that costs nothing to look up.
 
-python benchmarks/asset_stage.py [DEVICE]
+python benchmarks/asset_stage.py [--device DEVICE] [SURFACE.npz]
+
+SURFACE.npz holds `vertices` and `faces`. Without it, the surface is a bumpy ball of about 200,000 triangles.
 """
 
+import argparse
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from dense_shapes import bumpy, grid, march, surface
+from dense_shapes import bumpy, grid, march
 from orbitmesh.asset.build import build_preview, build_props
+from orbitmesh.reconstruct.surface import Material, Surface
 from orbitmesh.runtime.devices import pick_device
 from orbitmesh_protocol.options import MeshOptions
 
+WORK = {
+    "20,000 triangles, 1024 px": MeshOptions(),
+    "2,000 triangles": MeshOptions(triangles=2000),
+    "200,000 triangles": MeshOptions(triangles=200_000),
+    "3238 px, ten times the texels": MeshOptions(texture_size=3238),
+    "3 levels of detail": MeshOptions(lods=3),
+    "8 hulls": MeshOptions(collision=8),
+    "Quads for 5,000 triangles": MeshOptions(triangles=5000, topology="quads"),
+}
+# Operators whose result the host must wait for, as are those that index by a mask.
+WAITING = ("nonzero", "_local_scalar_dense", "equal", "unique", "_unique", "repeat_interleave", "masked_select")
+
+
+class Count(TorchDispatchMode):
+    operators = waits = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        name = function.__name__
+        masked = name.startswith(("index.", "index_put")) and any(
+            i is not None and i.dtype == torch.bool for i in args[1]
+        )
+        self.operators += not function.is_view
+        self.waits += masked or name.startswith(WAITING)
+        return function(*args, **(kwargs or {}))
+
+
+def plain(corners, weights):
+    return Material(weights, *weights.T)
+
 
 def main() -> None:
-    device = pick_device(*sys.argv[1:2])
-    dense = surface(*(torch.as_tensor(array, device=device) for array in march(bumpy(grid(120)))))
-    build_props(dense, MeshOptions(texture_size=64))  # warms up
-    print(f"{len(dense.faces):,} dense triangles on {device}\n\n| Work | Seconds |\n|---|---|")
-    for build, triangles in (build_preview, 500), (build_props, 10_000), (build_props, 20_000), (build_props, 100_000):
-        start = time.perf_counter()
-        build(dense, MeshOptions(triangles=triangles))
-        label = "preview" if build is build_preview else f"{triangles:,} triangles, 1024 px"
-        print(f"| {label} | {time.perf_counter() - start:.2f} |")
+    parser = argparse.ArgumentParser()
+    parser.add_argument("surface", nargs="?", type=np.load)
+    parser.add_argument("--device")
+    arguments = parser.parse_args()
+    device, stored = pick_device(arguments.device), arguments.surface
+    vertices, faces = (stored["vertices"], stored["faces"]) if stored else march(bumpy(grid(120)))
+    dense = Surface(torch.tensor(vertices, device=device).float(), torch.tensor(faces, device=device).long(), plain)
+    with Count() as count:  # also warms up
+        build_props(dense, MeshOptions())
+    print(f"{len(faces):,} dense triangles on {device}: {count.operators:,} operators, {count.waits:,} waits\n")
+    print("| Work | Seconds | CPU seconds, this process |\n|---|---|---|")
+    for label, options in {"Preview": None, **WORK}.items():
+        wall, cpu = time.perf_counter(), time.process_time()
+        build_props(dense, options) if options else build_preview(dense, MeshOptions())
+        print(f"| {label} | {time.perf_counter() - wall:.2f} | {time.process_time() - cpu:.2f} |")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,17 @@
 """Dense meshes like the ones that reconstruction makes: marching tetrahedra, slivers and all."""
 
+import io
 import itertools
 
 import numpy as np
 import torch
 import trimesh
+from PIL import Image
+from scipy import ndimage
 from scipy.spatial import cKDTree
 
 from orbitmesh.reconstruct.surface import Material, Surface
+from orbitmesh.render.colour import to_srgb
 from orbitmesh.render.mesh import blend, gather
 
 
@@ -87,3 +91,42 @@ def sound_mesh(prop):
     assert (np.bincount(part, np.linalg.det(mesh.triangles - mesh.centroid)) > 0).all()
     assert (mesh.area_faces > 1e-10 * mesh.extents.max() ** 2).all()
     return mesh
+
+
+def block(points, half_sides, centre=(0, 0, 0)):
+    return (np.abs(points - centre) - half_sides).max(-1)
+
+
+def table(points):
+    """A slab on four square legs."""
+    folded = np.concatenate([np.abs(points[..., :2]), points[..., 2:]], -1)
+    legs = block(folded, (0.06, 0.06, 0.3), (0.33, 0.18, -0.1))
+    return np.minimum(legs, block(points, (0.45, 0.3, 0.07), (0, 0, 0.2)))
+
+
+def turned(mesh, degrees, axis=(0, 0, 1)):
+    return trimesh.transform_points(mesh[0], trimesh.transformations.rotation_matrix(np.radians(degrees), axis)), mesh[
+        1
+    ]
+
+
+def dense_box(sides=(1, 0.6, 0.8)):
+    """Exactly flat faces and sharp creases, in 12,288 triangles."""
+    mesh = trimesh.creation.box(sides).subdivide(iterations=5)
+    return np.array(mesh.vertices), np.array(mesh.faces)
+
+
+def texture_at(prop, weights, role="albedo"):
+    """One point on each triangle, and the values that bilinear filtering shows there."""
+    texture = np.asarray(Image.open(io.BytesIO(prop.textures[role]))) / 255
+    u, v = (weights @ prop.uvs).T * len(texture)
+    where = [len(texture) - v - 0.5, u - 0.5]
+    values = [ndimage.map_coordinates(texture[..., c], where, order=1, mode="grid-wrap") for c in range(3)]
+    return weights @ prop.vertices[prop.faces], np.stack(values, 1)
+
+
+def colour_error(prop, weights=(1 / 3, 1 / 3, 1 / 3)):
+    """How far each triangle's colour is from the rainbow's."""
+    points, colours = texture_at(prop, weights)
+    points = trimesh.transform_points(points, np.linalg.inv(prop.placement))
+    return np.abs(colours - to_srgb(rainbow(torch.from_numpy(points)).numpy())).max(1)

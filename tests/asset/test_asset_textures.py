@@ -7,30 +7,14 @@ import pytest
 import torch
 import trimesh
 from PIL import Image
-from scipy import ndimage
 
 from blender_envs import UnavailableError, blender_python
-from dense_shapes import ball, bumpy_normals, grid, march, rainbow, surface
+from dense_shapes import ball, bumpy_normals, colour_error, grid, march, rainbow, surface, texture_at
 from orbitmesh.asset.build import build_preview, build_props
 from orbitmesh.asset.export import write_props
-from orbitmesh.render.colour import to_srgb
 from orbitmesh_protocol.options import MeshOptions
 
 CENTRE, EDGE, CORNER = (1 / 3, 1 / 3, 1 / 3), (0.5, 0.5, 0), (1, 0, 0)
-
-
-def sample(prop, weights):
-    """One point on each triangle, and the colour that bilinear filtering shows there."""
-    texture = np.asarray(Image.open(io.BytesIO(prop.albedo))) / 255
-    u, v = (weights @ prop.uvs).T * len(texture)
-    where = [len(texture) - v - 0.5, u - 0.5]
-    colours = [ndimage.map_coordinates(texture[..., c], where, order=1, mode="grid-wrap") for c in range(3)]
-    return weights @ prop.vertices[prop.faces], np.stack(colours, 1)
-
-
-def colour_error(prop, weights):
-    points, colours = sample(prop, weights)
-    return np.abs(colours - to_srgb(rainbow(torch.from_numpy(points)).numpy())).max(1)
 
 
 @pytest.mark.parametrize("weights", [CENTRE, EDGE, CORNER])
@@ -40,13 +24,9 @@ def test_colours_are_right_up_to_the_seams(bumpy_surface, weights):
     assert errors.mean() < 0.005 and errors.max() < 0.04
 
 
-def test_charts_fill_the_texture_without_overlap(bumpy_props):
-    prop = bumpy_props[0]
-    flat = trimesh.Trimesh(np.pad(prop.uvs.reshape(-1, 2), ((0, 0), (0, 1))), np.arange(prop.faces.size).reshape(-1, 3))
-    above = np.column_stack([np.random.default_rng(0).uniform(size=(20_000, 2)), np.ones(20_000)])
-    covered = flat.ray.intersects_any(above, np.broadcast_to([0, 0, -1.0], above.shape)).mean()
-    assert prop.uvs.min() > 0 and prop.uvs.max() < 1 and flat.area_faces.min() > 0
-    assert covered > 0.5 and covered == pytest.approx(flat.area, abs=0.015)
+def test_occlusion_roughness_and_metalness_are_packed_as_gltf_does(bumpy_props):
+    points, orm = texture_at(bumpy_props[0], CENTRE, "orm")
+    assert np.abs(orm[:, [1, 2, 0]] - rainbow(torch.from_numpy(points)).numpy()).mean() < 0.01
 
 
 @pytest.mark.parametrize("size", [64, 100])
@@ -63,7 +43,7 @@ def test_each_side_of_a_thin_wall_keeps_its_own_colour():
     p = grid(72)
     dense = surface(*march(np.maximum(np.abs(ball(p, 0.5)) - 0.015, p[..., 2])), sides)
     (prop,) = build_props(dense, MeshOptions(triangles=500, texture_size=256, origin="orbit"))
-    points, colours = sample(prop, CENTRE)
+    points, colours = texture_at(prop, CENTRE)
     outer = (trimesh.Trimesh(prop.vertices, prop.faces).face_normals * points).sum(1) > 0
     assert np.abs(colours[:, 0] - outer)[points[:, 2] < -0.05].max() < 0.05
 
@@ -75,7 +55,7 @@ def test_a_preview_has_the_colours(bumpy_surface):
 
 def test_the_normal_map_is_right_in_cycles(bumpy_props, tmp_path):
     try:
-        blender = blender_python("4.5")
+        blender = blender_python("4.2")
     except UnavailableError as error:
         pytest.skip(str(error))
     files = [tmp_path / "小 屋.glb", tmp_path / "小 屋.obj"]

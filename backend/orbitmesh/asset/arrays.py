@@ -32,9 +32,9 @@ def sum_by(index: np.ndarray, rows: np.ndarray, count: int = 0) -> np.ndarray:
     return np.stack([np.bincount(index.ravel(), column, count) for column in columns], 1)
 
 
-def members(labels: np.ndarray) -> list[np.ndarray]:
+def members(labels: np.ndarray, count: int = 0) -> list[np.ndarray]:
     """For each label from 0 up, the indices that have it."""
-    return np.split(labels.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
+    return np.split(labels.argsort(kind="stable"), np.bincount(labels, minlength=count).cumsum()[:-1])
 
 
 def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

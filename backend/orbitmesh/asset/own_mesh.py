@@ -67,6 +67,8 @@ def _joined(parts: list[_Part]) -> OwnMesh:
 
     sizes, points, uvs, normals = map(column, ("sizes", "points", "uvs", "normals"))
     points = (points @ _Z_UP.T).astype(np.float32)
+    if not np.isfinite(points).all():
+        raise OrbitmeshError("The mesh has a vertex whose position is not a finite number.")
     _, vertex = distinct_rows(points)
     polygon = np.repeat(np.arange(len(sizes)), sizes)
     whole = np.bincount(polygon[distinct_rows(np.column_stack([polygon, vertex]))[0]]) == sizes  # not collapsed

@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 from .arrays import dot
 
 _UPRIGHT = np.sin(np.radians(15))  # the most that a wall's normal rises or falls
-_WALL_TOLERANCE = np.radians(4)
-_CLEAR_SHARE = 0.33  # of the walls face one of four directions within that tolerance; on a cylinder it is 0.09
+_WALL_TOLERANCE = np.radians(8)
+_CLEAR_SHARE = 0.4  # of the walls face one of four directions within that tolerance; on a cylinder it is 0.18
 _MIN_WALL_SHARE = 0.08  # of the whole surface
 _MAX_TILT = np.radians(8)
 _BASE_TILT, _BASE_HEIGHT = np.radians(1), 0.002  # the height is a share of the longest side
@@ -17,8 +17,9 @@ _BASE_SHARE = 0.001  # of the surface, which four thin feet reach
 _MIRROR_STEP = np.radians(5)
 _MIRROR_PROBES = 300
 _MIRROR_REACH = 0.03  # of the longest side; a probe further from its mirror image counts as this far
-_MIRROR_ERROR = 0.006  # the mean of that distance, for a clear mirror plane
+_MIRROR_ERROR = 0.01  # the mean of that distance, for a clear mirror plane
 _MIRROR_CONTRAST = 0.5  # against other directions; a vase is alike in all of them, and has no turn to undo
+_MIRROR_NOISE = 0.001  # a difference that says nothing
 
 
 def squaring_turn(points: np.ndarray, normals: np.ndarray) -> np.ndarray:
@@ -67,7 +68,7 @@ def _levelled(rotation: Rotation, normals: np.ndarray) -> Rotation:
         return np.sign(turned) * (abs(turned) > np.cos(tolerance))
 
     level = rotation
-    for tolerance in _MAX_TILT, _WALL_TOLERANCE, _WALL_TOLERANCE:
+    for tolerance in _MAX_TILT, _MAX_TILT / 2, _MAX_TILT / 4:
         axes = axes_within(level, tolerance)
         # The last three pairs hold a turn that the planes leave free, as a lone wall does.
         level = Rotation.align_vectors(np.vstack([axes, np.eye(3)]), np.vstack([normals, rotation.as_matrix()]))[0]
@@ -92,4 +93,8 @@ def _mirror_heading(points: np.ndarray, normals: np.ndarray) -> float | None:
     errors = np.array([error((heading, 0)) for heading in headings])
     simplex = np.array([[0, 0], [_MIRROR_STEP / 2, 0], [0, _MIRROR_ERROR]]) + np.array([headings[errors.argmin()], 0])
     best = minimize(error, simplex[0], method="Nelder-Mead", options={"initial_simplex": simplex, "maxfev": 40})
-    return float(best.x[0]) if best.fun < min(_MIRROR_ERROR, _MIRROR_CONTRAST * np.median(errors)) else None
+    return (
+        float(best.x[0])
+        if best.fun < min(_MIRROR_ERROR, _MIRROR_CONTRAST * np.median(errors) - _MIRROR_NOISE)
+        else None
+    )

@@ -3,27 +3,39 @@
 import itertools
 from collections.abc import Callable
 
+import cv2
 import numpy as np
 from scipy.sparse import coo_array, csc_array, diags_array
 from scipy.sparse.csgraph import laplacian
 from scipy.sparse.linalg import splu
 
-from ..arrays import dot, length, members, sum_by, unit
+from ..arrays import dot, length, sum_by, unit
 from ..topology import components
-from .flatten import Layout, Mesh, faults, flatten
+from .flatten import Layout, Mesh, as_contour, faults, flatten, hull_area
 
 MAX_CHART_SIDE = 1.1  # a mesh of area 1 fills a texture that is about 1.17 wide
-_SMOOTHING = (0.02, 0.005, 0.0)  # how far normals are blurred, in the first round and in those after it
+_SMOOTHING = (
+    0.02,
+    0.01,
+    0.005,
+    0.0025,
+    0.001,
+    0.0,
+)  # how far normals are blurred, in the first round and in those after it
 _SPECK_AREA = 0.001  # a smaller patch joins a neighbour
 _DETACHED_SHARE = 0.4  # a larger part of a chart is not cut out of it: the chart is halved
 _ACROSS_CREASES = 0.05  # how well normals are blurred across a right angle
+_TIDYING_ROUNDS = 12
+_SEAM_ON_CREASE = 0.3  # what a seam costs along a right angle, where it costs 1 on smooth surface
+_MIN_HULL_FILL, _MAX_HULL_WASTE = 0.6, 0.015  # a chart that sprawls beyond both is halved
 _AXES = np.vstack([np.eye(3), -np.eye(3)])
 
 
 def cut_charts(mesh: Mesh, tick: Callable[[], object]) -> Layout:
     first, second = mesh.neighbours
-    todo = np.ones(len(mesh.areas), bool)
-    labels = _absorb_specks(mesh, _patches(mesh, _facing(mesh, todo, _SMOOTHING[0])), ~todo, np.ones(len(first), bool))
+    todo, every_edge = np.ones(len(mesh.areas), bool), np.ones(len(first), bool)
+    labels = _absorb_specks(mesh, _patches(mesh, _facing(mesh, todo, _SMOOTHING[0])), ~todo, every_edge)
+    labels = _tidy_borders(mesh, labels, every_edge)
     uvs = np.zeros((len(todo), 3), complex)
     for attempt in itertools.count(1):
         tick()
@@ -32,12 +44,23 @@ def cut_charts(mesh: Mesh, tick: Callable[[], object]) -> Layout:
         flatten(layout, todo)
         faulty = faults(layout, todo)
         divisible = layout.joined & (mesh.polygon[first] != mesh.polygon[second])
-        unfit = layout.charts_with(faulty) | (_sides(layout) > MAX_CHART_SIDE)[layout.chart]
+        unfit = layout.charts_with(faulty) | _packs_badly(layout)[layout.chart]
         todo &= unfit & np.isin(layout.chart, layout.chart[first[divisible]])
         if not todo.any():
             break
         labels = _split(layout, todo, faulty, _SMOOTHING[min(attempt, len(_SMOOTHING) - 1)])
     return layout
+
+
+def halve_loosest(layout: Layout, count: int) -> Layout:
+    """Cuts in two the charts that leave most of their bounding rectangles empty."""
+    boxes = [np.prod(cv2.minAreaRect(as_contour(layout.uvs.ravel()[border]))[1]) for border in layout.borders]
+    labels = 2 * layout.chart
+    for chart in np.argsort(layout.areas - boxes)[:count]:
+        labels[layout.chart == chart] += _far_half(layout, chart)
+    mesh, nothing = layout.mesh, np.zeros(len(labels), bool)
+    labels = _absorb_specks(mesh, _patches(mesh, _tidy_borders(mesh, labels, layout.joined)), nothing, layout.joined)
+    return Layout(mesh, layout.joined & np.equal(*labels[mesh.neighbours]), layout.uvs)
 
 
 def _facing(mesh: Mesh, faces: np.ndarray, reach: float) -> np.ndarray:
@@ -86,16 +109,34 @@ def _projected(layout: Layout) -> np.ndarray:
     return dot(mesh.corners, (right + 1j * np.cross(towards, right))[layout.chart, None])
 
 
-def _sides(layout: Layout) -> np.ndarray:
-    """About how long each chart is."""
-    directions = np.exp(1j * np.linspace(0, np.pi, 8, endpoint=False))
-    rims = layout.uvs.ravel()[layout.border]
-    sides = np.zeros(len(layout.areas))
-    for chart, rim in enumerate(members(layout.chart[layout.border // 3]) if len(rims) else []):
-        if len(rim):
-            widths = np.ptp((rims[rim, None] * directions).real, axis=0)
-            sides[chart] = np.maximum(widths, np.roll(widths, 4)).min()
-    return sides
+def _packs_badly(layout: Layout) -> np.ndarray:
+    """Which charts are too long for the texture, or enclose much empty room."""
+    verdicts = np.zeros(len(layout.areas), bool)
+    for chart, border in enumerate(layout.borders):
+        if len(border):
+            contour, area = as_contour(layout.uvs.ravel()[border]), layout.areas[chart]
+            sprawls = hull_area(contour) > max(area / _MIN_HULL_FILL, area + _MAX_HULL_WASTE)
+            verdicts[chart] = sprawls or max(cv2.minAreaRect(contour)[1]) > MAX_CHART_SIDE
+    return verdicts
+
+
+def _tidy_borders(mesh: Mesh, labels: np.ndarray, crossable: np.ndarray) -> np.ndarray:
+    """Hands triangles to a neighbouring chart where that shortens the seams, which takes the teeth off them."""
+    across, cost = np.arange(3 * len(labels)) // 3, np.zeros(3 * len(labels))
+    smoothness = dot(*mesh.normals[mesh.neighbours]).clip(0) ** 4
+    across[mesh.twins] = mesh.neighbours[::-1]
+    cost[mesh.twins] = crossable * mesh.edge_lengths * (_SEAM_ON_CREASE + (1 - _SEAM_ON_CREASE) * smoothness)
+    across, cost, labels = across.reshape(-1, 3), cost.reshape(-1, 3), labels.copy()
+    stands_alone = np.bincount(mesh.polygon)[mesh.polygon] == 1
+    for _ in range(_TIDYING_ROUNDS):
+        faces = np.flatnonzero(stands_alone & (labels[across] != labels[:, None]).any(1))
+        beside = labels[across[faces]]
+        saved = ((beside[:, :, None] == beside[:, None]) * cost[faces, None]).sum(2)
+        gain = np.zeros(len(labels))
+        gain[faces] = saved.max(1) - dot(beside == labels[faces, None], cost[faces])
+        moves = gain[faces] > gain[across[faces]].max(1).clip(0)  # never two neighbours at once
+        labels[faces[moves]] = beside[moves, saved[moves].argmax(1)]
+    return labels
 
 
 def _split(layout: Layout, unfit: np.ndarray, faulty: np.ndarray, reach: float) -> np.ndarray:
@@ -107,11 +148,20 @@ def _split(layout: Layout, unfit: np.ndarray, faulty: np.ndarray, reach: float) 
     detached = unfit & is_small & (np.bincount(patch, faulty) > 0)[patch]
     piece = np.where(detached, 2 + patch, 0)
     for number in np.unique(chart[unfit & ~layout.charts_with(detached)]):
-        faces = np.flatnonzero(chart == number)
-        polygon = np.unique(mesh.polygon[faces], return_inverse=True)[1]
-        centres = sum_by(polygon, mesh.centres[faces]) / np.bincount(polygon)[:, None]
-        along = centres[:, np.ptp(centres, axis=0).argmax()]
-        beyond = along > (along.min() + along.max()) / 2
-        beyond[along.argmax()] = True
-        piece[faces] = beyond[polygon]
-    return piece * len(layout.areas) + chart
+        piece[chart == number] = _far_half(layout, number)
+    labels = piece * len(layout.areas) + chart
+    if not reach:  # by now, every round must make progress
+        return labels
+    labels = _tidy_borders(mesh, labels, layout.joined)
+    return _absorb_specks(mesh, _patches(mesh, labels), faulty, layout.joined)
+
+
+def _far_half(layout: Layout, chart: int) -> np.ndarray:
+    """Which of a chart's triangles lie beyond the middle of its longest extent."""
+    mesh, faces = layout.mesh, layout.chart == chart
+    polygon = np.unique(mesh.polygon[faces], return_inverse=True)[1]
+    centres = sum_by(polygon, mesh.centres[faces]) / np.bincount(polygon)[:, None]
+    along = centres[:, np.ptp(centres, axis=0).argmax()]
+    beyond = along > (along.min() + along.max()) / 2
+    beyond[along.argmax()] = True
+    return beyond[polygon]

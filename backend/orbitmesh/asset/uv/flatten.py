@@ -8,11 +8,12 @@ pure rotation, as as-rigid-as-possible maps do. The first keeps triangles from f
 from dataclasses import dataclass
 from functools import cached_property
 
+import cv2
 import numpy as np
 from scipy.sparse import coo_array, csc_array, eye_array
 from scipy.sparse.linalg import splu
 
-from ..arrays import area_vectors, dot, length, overlapping_boxes, unit
+from ..arrays import area_vectors, dot, length, members, overlapping_boxes, unit
 from ..topology import components, fans, following, twin_edges
 
 _RIGIDITY = 0.25  # the weight of even texels, against 1 for true angles
@@ -22,7 +23,7 @@ _STIFFENING = 10  # of the triangles round a fold, each round
 _MIN_SHAPE = 1e-4  # height over base; a flatter triangle is treated as this tall
 _MAX_STRETCH = 1.45  # the longer axis of a texel over its shorter one
 _SCALES = (0.6, 1.5)  # of a texel's side
-_DISTORTED_OF_CHART, _DISTORTED_OF_MESH = 0.025, 0.0004  # a chart may have this much area beyond those limits
+_DISTORTED_OF_CHART, _DISTORTED_OF_MESH = 0.04, 0.001  # a chart may have this much area beyond those limits
 
 
 class Mesh:
@@ -74,6 +75,11 @@ class Layout:
         inner[self.mesh.twins[:, self.joined]] = True
         return np.flatnonzero(~inner)
 
+    @cached_property
+    def borders(self) -> list[np.ndarray]:
+        """The same, for each chart."""
+        return [self.border[own] for own in members(self.chart[self.border // 3], len(self.areas))]
+
     def charts_with(self, faces: np.ndarray) -> np.ndarray:
         """All triangles of the charts that hold one of these, as masks."""
         return (np.bincount(self.chart, faces) > 0)[self.chart]
@@ -118,6 +124,14 @@ def segments_cross(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -
         return ((q - p).conj() * (r - p)).imag * ((q - p).conj() * (s - p)).imag < 0
 
     return straddles(a, b, c, d) & straddles(c, d, a, b) & (a != c) & (a != d) & (b != c) & (b != d)
+
+
+def as_contour(points: np.ndarray) -> np.ndarray:
+    return np.column_stack([points.real, points.imag]).astype(np.float32)
+
+
+def hull_area(contour: np.ndarray) -> float:
+    return cv2.contourArea(cv2.convexHull(contour))
 
 
 def _derivatives(shears: np.ndarray, uvs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,20 +10,20 @@ import cv2
 import numpy as np
 from scipy import fft
 
-from ..arrays import members
 from ..topology import following
-from .flatten import Layout
+from .flatten import Layout, as_contour
 
 _CELLS = 256  # across the texture
 _SUBCELLS = 4  # outlines are drawn this much finer
 _FRACTION_BITS = 4  # of the coordinates that OpenCV draws
 _FIRST_FILL = 0.74  # the share of the texture that the first attempt tries to use
-_FIRST_STEP, _LAST_STEP = 1.04, 1.012  # between the scales that are tried
+_FIRST_STEP, _LAST_STEP = 1.04, 1.008  # between the scales that are tried
 _MIN_FILL = 0.25  # below this the gaps take the room, and a finer grid halves them
 _HALO_CELLS = 3  # how far away a neighbour counts as touching
 _OVERLAP_COST = 4.0  # of one cell, where a whole halo of neighbours earns 1
-_GRAVITY = 0.3  # the cost of the far corner
-_FEW_TURNS_CELLS = 100  # a smaller chart is tried in two orientations, not four
+_GRAVITY = (0.24, 0.06)  # the cost of the last row, and of the last column
+_ORDERS = 3  # tried at each scale
+_FEW_TURNS_CELLS = 100  # a smaller chart is not tried turned
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ def _loops(layout: Layout) -> list[list[np.ndarray]]:
     leaving = np.empty(len(points), np.int64)
     leaving[points[border]] = np.arange(len(border))
     successor = dict(enumerate(leaving[points[following(border)]].tolist()))
-    loops: list[list[np.ndarray]] = [[] for _ in members(layout.chart)]
+    loops: list[list[np.ndarray]] = [[] for _ in layout.areas]
     for first in range(len(border)):
         edge, loop = first, []
         while edge in successor:
@@ -78,7 +78,7 @@ def _loops(layout: Layout) -> list[list[np.ndarray]]:
 
 def _outline(loops: list[np.ndarray], density: float, area: float) -> _Outline:
     rim = np.concatenate(loops)
-    degrees = cv2.minAreaRect(np.column_stack([rim.real, rim.imag]).astype(np.float32))[2]
+    degrees = cv2.minAreaRect(as_contour(rim))[2]
     turn = density * np.exp(-1j * np.radians(degrees))
     return _Outline([loop * turn for loop in loops], turn, area * density**2)
 
@@ -99,27 +99,45 @@ def _footprint(loops: list[np.ndarray], margin: float) -> tuple[np.ndarray, comp
 def _place_all(
     outlines: list[_Outline], scale: float, cells: int, gap: float, tick: Callable[[], object]
 ) -> np.ndarray | None:
-    """For each chart, the factor and the shift that put it in place, or None if one does not fit."""
-    side = fft.next_fast_len(cells + 2 * _HALO_CELLS, real=True)
-    taken = np.ones((side, side), np.float32)
-    taken[_HALO_CELLS : _HALO_CELLS + cells, _HALO_CELLS : _HALO_CELLS + cells] = 0
-    rows, columns = np.indices((cells, cells), np.float32) / cells
-    gravity = _GRAVITY * (0.8 * rows + 0.2 * columns)
-    places = np.empty((len(outlines), 2), complex)
+    """For each chart, the factor and the shift that put it in place, or None if they do not fit."""
     footprints = [_footprint([loop * scale * cells for loop in chart.loops], gap * cells / 2) for chart in outlines]
-    for number in np.argsort([-np.sqrt(mask.size * mask.sum()) for mask, _ in footprints], kind="stable"):
-        tick()
-        mask, shift = footprints[number]
-        if max(mask.shape) > cells:
-            return None
-        spectrum, kernel, offers = fft.rfft2(taken), _kernel(mask), []
-        for quarters in range(4 if mask.sum() > _FEW_TURNS_CELLS else 2):
+    if max(max(mask.shape) for mask, _ in footprints) > cells:
+        return None
+    order = sorted(range(len(outlines)), key=lambda chart: -footprints[chart][0].size * footprints[chart][0].sum())
+    places = np.empty((len(outlines), 2), complex)
+    for _ in range(_ORDERS):
+        atlas = _Atlas(cells)
+        for rank, chart in enumerate(order):
+            tick()
+            if (place := atlas.add(*footprints[chart])) is None:
+                order.insert(rank // 3, order.pop(rank))  # next time it chooses sooner
+                break
+            places[chart] = outlines[chart].turn * scale * place[0], place[1] / cells
+        else:
+            return places
+    return None
+
+
+class _Atlas:
+    def __init__(self, cells: int) -> None:
+        side = fft.next_fast_len(cells + 2 * _HALO_CELLS, real=True)
+        self._taken = np.ones((side, side), np.float32)  # all beyond the texture is taken
+        self._texture = self._taken[_HALO_CELLS:, _HALO_CELLS:][:cells, :cells]
+        self._texture[:] = 0
+        rows, columns = np.indices((cells, cells), np.float32) / cells
+        self._gravity = _GRAVITY[0] * rows + _GRAVITY[1] * columns
+
+    def add(self, mask: np.ndarray, shift: complex) -> tuple[complex, complex] | None:
+        """Finds a footprint its best place. Returns the turn and the move of its outline, or None if there is none."""
+        side, cells = len(self._taken), len(self._texture)
+        spectrum, kernel, offers = fft.rfft2(self._taken), _kernel(mask), []
+        for quarters in range(4 if mask.sum() > _FEW_TURNS_CELLS else 1):
             turned = np.rot90(kernel, -quarters)
             height, width = (length - 2 * _HALO_CELLS for length in turned.shape)
             # Rows that are all zero, or not looked at, are left out of the transforms.
             product = spectrum * fft.fft(fft.rfft(turned, side), side, axis=0).conj()
             cost = fft.irfft(fft.ifft(product, axis=0)[: cells - height + 1], side)[:, : cells - width + 1]
-            cost = cost + gravity[height - 1 :, width - 1 :]
+            cost = cost + self._gravity[height - 1 :, width - 1 :]
             row, column = np.unravel_index(cost.argmin(), cost.shape)
             offers.append((cost[row, column], quarters, row, column))
         least, quarters, row, column = min(offers)
@@ -127,9 +145,8 @@ def _place_all(
             return None
         for _ in range(quarters):
             mask, shift = np.rot90(mask, -1), 1j * shift + len(mask)
-        taken[_HALO_CELLS + row :, _HALO_CELLS + column :][: mask.shape[0], : mask.shape[1]] += mask
-        places[number] = outlines[number].turn * scale * 1j**quarters, (shift + complex(column, row)) / cells
-    return places
+        self._texture[row:, column:][: mask.shape[0], : mask.shape[1]] += mask
+        return 1j**quarters, shift + complex(column, row)
 
 
 def _kernel(mask: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import dot, members
 from ..topology import components, following
 from .charts import MAX_CHART_SIDE
-from .flatten import Layout, faults, flatten, segments_cross
+from .flatten import Layout, as_contour, faults, flatten, hull_area, segments_cross
 
 _ROUNDS = 6  # in each, a chart joins at most one other
 _MAX_MISFIT = 0.04  # the gap left between a seam's two sides, over its length
@@ -80,7 +80,6 @@ class _Seams:
         source, target = self._source - self._from[self.seam], self._target - self._to[self.seam]
         self._turn = np.exp(1j * np.angle(self._mean(source.conj() * target)))
         self._misfit = np.sqrt(self._mean(abs(source * self._turn[self.seam] - target) ** 2).real) / self._lengths
-        self._borders = [layout.border[rim] for rim in members(layout.chart[layout.border // 3])]
 
     def best_first(self) -> np.ndarray:
         """Seams that are long for their chart come first, and those on smooth surface, where a seam shows most."""
@@ -103,10 +102,10 @@ class _Seams:
     def can_join(self, seam: int, edges: np.ndarray) -> bool:
         """Whether the two charts would be compact together, and clear of each other."""
         uvs, points = self._layout.uvs.ravel(), self._layout.points.ravel()
-        small, large = (self._borders[chart] for chart in self.charts[:, seam])
+        small, large = (self._layout.borders[chart] for chart in self.charts[:, seam])
         rims = self.moved(seam, uvs[small]), uvs[large]
-        both = _as_contour(np.concatenate(rims))
-        gained = _hull_area(both) - sum(_hull_area(_as_contour(rim)) for rim in rims)
+        both = as_contour(np.concatenate(rims))
+        gained = hull_area(both) - sum(hull_area(as_contour(rim)) for rim in rims)
         if gained > _WASTE_OF_CHART * self._layout.areas[self.charts[0, seam]] + _WASTE_OF_MESH:
             return False
         if max(cv2.minAreaRect(both)[1]) > MAX_CHART_SIDE:
@@ -125,11 +124,3 @@ class _Seams:
         """Along each seam, of values at the ends of the edges [2, e]."""
         weighted = values.mean(0) * self._weights
         return (np.bincount(self.seam, weighted.real) + 1j * np.bincount(self.seam, weighted.imag)) / self._lengths
-
-
-def _as_contour(points: np.ndarray) -> np.ndarray:
-    return np.column_stack([points.real, points.imag]).astype(np.float32)
-
-
-def _hull_area(contour: np.ndarray) -> float:
-    return cv2.contourArea(cv2.convexHull(contour))
