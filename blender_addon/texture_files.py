@@ -19,6 +19,8 @@ from . import images, materials, preferences, props
 
 FOLDER = "orbitmesh_textures"  # an image whose path runs through a folder of this name is ours to pack and unpack
 
+_newest_paths: dict[int, str] = {}  # by session_uid
+
 
 def unpack(image: bpy.types.Image, stem: str, subfolder: str = "") -> None:
     """Moves a packed image into a file, or to the same bytes in `subfolder`. With no room on disk it stays packed."""
@@ -31,7 +33,7 @@ def unpack(image: bpy.types.Image, stem: str, subfolder: str = "") -> None:
             path = _home() / secrets.token_hex(8) / name
             path.parent.mkdir(parents=True)
             path.write_bytes(data)
-        image.filepath_raw = str(path)
+        image.filepath_raw = _newest_paths[image.session_uid] = str(path)
         image.unpack(method="REMOVE")
 
 
@@ -75,4 +77,19 @@ def _on_load(*_: object) -> None:
                     unpack(node.image, f"{obj.name}_{role}")
 
 
-HANDLERS = {"save_pre": pack_all, "save_post": _unpack_all, "save_post_fail": _unpack_all, "load_post": _on_load}
+@persistent
+def _on_undo(*_: object) -> None:
+    """Saving moves a painted texture to a new file. An undo of anything else must not point it back at the old one."""
+    for image, _path in _ours():
+        if (newest := _newest_paths.get(image.session_uid, image.filepath)) != image.filepath:
+            image.filepath_raw = newest
+
+
+HANDLERS = {
+    "save_pre": pack_all,
+    "save_post": _unpack_all,
+    "save_post_fail": _unpack_all,
+    "load_post": _on_load,
+    "undo_post": _on_undo,
+    "redo_post": _on_undo,
+}

@@ -74,3 +74,16 @@ def test_a_texture_that_the_artist_moves_elsewhere_is_left_alone(tmp_path):
     bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"), relative_remap=False)
     bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
     assert part("images").file_path(albedo()) == tmp_path / "mine.png" and not albedo().packed_file
+
+
+def test_saved_paint_outlasts_an_undo_of_something_else(tmp_path):
+    add_crate()
+    albedo().pixels[0] = 1
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"))
+    assert albedo().pixels[0] == 1
+    bpy.ops.object.empty_add()
+    bpy.ops.ed.undo_push(message="Add Empty")
+    bpy.ops.ed.undo()
+    bpy.ops.wm.save_mainfile()
+    bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
+    assert albedo().pixels[0] == 1
