@@ -63,7 +63,7 @@ def write(context: bpy.types.Context, prop: bpy.types.Object, folder: Path, suff
 
 def _scale(prop: bpy.types.Object) -> np.ndarray:
     """In the scene, along the prop's own axes. A matrix does not say which axis is mirrored, but the object does."""
-    scale = np.copysign(prop.matrix_world.to_scale(), prop.scale)
+    scale = np.copysign(prop.matrix_world.to_scale()[:], prop.scale[:])
     if (scale.prod() < 0) != prop.matrix_world.is_negative:  # its parent mirrors it
         scale[0] *= -1
     return scale
