@@ -6,6 +6,7 @@ A GPU runs 576 px in float16. A CPU runs 128 px in float32, in about 9 GB of mem
 residual block and transformer. On a CPU that takes several minutes the first time; TORCHINDUCTOR_CACHE_DIR keeps it.
 """
 
+import gc
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -102,6 +103,7 @@ def time_rows(plan: Plan, sizes: Sizes, size: int, compiled: bool, repeats: int)
     ours = UNetDenoiser(VideoUNet(stock), plan)
     del stock
     torch.compiler.reset()
+    gc.collect()
     for mode in modes:
         if mode == "compiled":
             ours.compile(step.conditioning, ignore)
