@@ -113,6 +113,13 @@ def test_crossing_triangles_are_found_and_parted():
     assert np.abs(parted - pair(1.95)).max() < 0.1
 
 
+def test_parts_that_overlap_deeply_become_one_solid():
+    (vertices, faces), shift = dense_box(), np.array([0.5, 0.2, 0.3])
+    prop, notices = build((np.vstack([vertices, vertices + shift]), np.vstack([faces, faces + len(vertices)])))
+    assert not crossing_pairs(prop.vertices, prop.faces).size and not notices
+    assert sound_mesh(prop).volume == pytest.approx(2 * 0.48 - 0.5 * 0.4 * 0.5, rel=0.003)
+
+
 def test_a_thin_shell_does_not_cross_itself():
     p = grid(72)
     prop, notices = build(march(np.maximum(np.abs(ball(p, 0.5)) - 0.016, p[..., 2] - 0.3)))

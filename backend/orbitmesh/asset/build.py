@@ -92,11 +92,7 @@ def _new_mesh(dense: Dense, options: MeshOptions, tick: Callable[[], object], re
             return quad_mesh(dense, options.triangles, options.seed, tick)
         except NoQuadsError as reason:
             report(Notice(f"The prop is made of triangles, not quads: {reason}."))
-    vertices, faces = triangle_mesh(dense, options.triangles, tick, report)
-    vertices, crossings = untangle(vertices, faces, tick)
-    if crossings:
-        report(Notice(f"{crossings:,} pairs of triangles cross where the shape is very thin or touches itself."))
-    return OwnMesh(vertices, faces)
+    return triangle_mesh(dense, options.triangles, tick, report)
 
 
 def _textured(mesh: OwnMesh, dense: Dense, size: int, tick: Callable[[float], object]) -> Prop:

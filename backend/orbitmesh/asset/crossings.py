@@ -1,13 +1,17 @@
-"""Finds triangles that pass through each other, and nudges their vertices until they no longer do."""
+"""Finds triangles that pass through each other, and moves their vertices until they no longer do."""
 
 from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from .arrays import area_vectors, dot, length, overlapping_boxes, sum_by, unit
 from .collapse import MIN_HEIGHT
 
 _REACH = 0.4  # how far a vertex may go, in sides of a square with a mean triangle's area
+_IRONING_ROUNDS, _ROUNDS_PER_RING = 12, 4
+_IRONING_STEP, _IRONING_REACH = 0.002, 0.02  # the mesh is about one unit across
+_GRID = 40
 _ATTEMPTS = 90
 _PAIR_TESTS = 40  # for each triangle of the mesh, which bounds the time spent on a hopeless tangle
 _MIN_PAIR_TESTS = 400_000
@@ -20,9 +24,72 @@ def crossing_pairs(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
 
 
 def untangle(vertices: np.ndarray, faces: np.ndarray, tick: Callable[[], object]) -> tuple[np.ndarray, int]:
-    """The vertices after a random search that keeps each move which lessens the crossings, and how many are left."""
-    if not (crossed := crossing_pairs(vertices, faces)).size:
-        return vertices, 0
+    """The vertices moved as little as will do, and the number of pairs of triangles that still cross."""
+    crossed = crossing_pairs(vertices, faces)
+    for remedy in _iron, _nudge:
+        if crossed.size:
+            vertices, crossed = remedy(vertices, faces, crossed, tick)
+    return vertices, crossed.shape[1]
+
+
+def _iron(
+    vertices: np.ndarray, faces: np.ndarray, crossed: np.ndarray, tick: Callable[[], object]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For deep folds: smooths an ever wider patch round each crossing until it opens."""
+    links = coo_array(
+        (np.ones(faces.size), (faces.ravel(), np.roll(faces, 1, 1).ravel())), (len(vertices),) * 2
+    ).tocsr()
+    valence, best, start = links.sum(1).clip(1)[:, None], (vertices, crossed), vertices
+    enough = crossed.size / 2  # or else these are no folds, and smoothing only harms the shape
+    for attempt in range(_IRONING_ROUNDS):
+        tick()
+        patch = np.bincount(faces[crossed].ravel(), minlength=len(vertices)) > 0
+        for _ in range(attempt // _ROUNDS_PER_RING):
+            patch |= links @ patch > 0
+        moved, rows = vertices.copy(), links[np.flatnonzero(patch)]
+        for _ in range(2 + attempt // 2):
+            moved[patch] += _shortened(rows @ moved / valence[patch] - moved[patch], _IRONING_STEP) * 0.7
+        moved[patch] = start[patch] + _shortened(moved[patch] - start[patch], _IRONING_REACH)
+        around = faces[patch[faces].any(1)]
+        least = np.minimum(_heights(vertices[around]), 2 * MIN_HEIGHT)
+        while (squashed := around[_heights(moved[around]) < least]).size:
+            moved[squashed] = vertices[squashed]
+        vertices = moved
+        near = _near(vertices, faces, around)
+        crossed = near[crossing_pairs(vertices, faces[near])]
+        if crossed.size < min(best[1].size, enough):
+            best = vertices, crossed
+        if not crossed.size:
+            break
+    return best
+
+
+def _near(vertices: np.ndarray, faces: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The numbers of the `faces` whose boxes share a cell of a coarse grid with the box of one of the `others`."""
+    cells = ((vertices - vertices.min(0)) / np.ptp(vertices) * (_GRID - 1)).astype(np.int32)
+    signs = 1 - 2 * (np.indices((2, 2, 2)).sum(0).ravel() % 2)
+
+    def box_corners(triangles: np.ndarray) -> np.ndarray:
+        corners = cells[triangles.T]
+        x, y, z = np.stack([corners.min(0).T, corners.max(0).T + 1], 1)
+        return ((x[:, None, None] * (_GRID + 1) + y[:, None]) * (_GRID + 1) + z).reshape(8, -1)
+
+    def summed(grid: np.ndarray) -> np.ndarray:
+        return grid.cumsum(0).cumsum(1).cumsum(2)
+
+    marks = np.bincount(box_corners(others).ravel(), signs.repeat(len(others)), (_GRID + 1) ** 3)
+    totals = np.pad(summed(summed(marks.reshape((_GRID + 1,) * 3)))[:-1, :-1, :-1], (1, 0))
+    return np.flatnonzero(signs @ totals.take(box_corners(faces)))
+
+
+def _shortened(steps: np.ndarray, limit: float) -> np.ndarray:
+    return steps * np.minimum(1, limit / length(steps).clip(1e-30))[:, None]
+
+
+def _nudge(
+    vertices: np.ndarray, faces: np.ndarray, crossed: np.ndarray, tick: Callable[[], object]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For shallow crossings: a random search that keeps each small move which lessens them."""
     reach = _REACH * np.sqrt(length(area_vectors(vertices[faces])).mean())
     free = np.isin(np.arange(len(vertices)), faces[crossed])
     loose = free[faces].any(1)
@@ -30,6 +97,8 @@ def untangle(vertices: np.ndarray, faces: np.ndarray, tick: Callable[[], object]
     pairs, around = pairs[:, loose[pairs].any(0)], faces[loose]
     rng, now = np.random.default_rng(0), vertices.astype(np.float64)
     crossing, work = _cross(now, faces, pairs), max(_PAIR_TESTS * len(faces), _MIN_PAIR_TESTS)
+
+    headroom = vertices[:, 2].min() - vertices[:, 2]  # nothing may sink below the base
 
     def at_vertices(tested: np.ndarray) -> np.ndarray:
         return np.bincount(faces[tested].ravel(), minlength=len(vertices))
@@ -45,8 +114,8 @@ def untangle(vertices: np.ndarray, faces: np.ndarray, tick: Callable[[], object]
         for group in around, np.hstack(faces[pairs[:, crossing]]):
             np.maximum.at(best_nearby, group, lot[group].max(1, keepdims=True))
         moving = (lot > 0) & (lot == best_nearby)
-        steps = now + _steps(now, around, reach, attempt, rng) - vertices
-        steps *= np.minimum(1, reach / length(steps).clip(1e-30))[:, None]
+        steps = _shortened(now + _steps(now, around, reach, attempt, rng) - vertices, reach)
+        steps[:, 2] = steps[:, 2].clip(headroom)
         trial = np.where(moving[:, None], (vertices + steps).astype(vertices.dtype), now)
         touched = np.flatnonzero(moving[faces].any(1)[pairs].any(0))
         after = at_vertices(pairs[:, touched[_cross(trial, faces, pairs[:, touched])]])
@@ -56,7 +125,7 @@ def untangle(vertices: np.ndarray, faces: np.ndarray, tick: Callable[[], object]
         changed = np.flatnonzero(kept[faces].any(1)[pairs].any(0))
         crossing[changed] = _cross(now, faces, pairs[:, changed])
         work -= len(touched) + len(changed) + len(crossing) // 20
-    return now.astype(vertices.dtype), int(crossing.sum())
+    return now.astype(vertices.dtype), pairs[:, crossing]
 
 
 def _steps(vertices: np.ndarray, faces: np.ndarray, reach: float, attempt: int, rng: np.random.Generator) -> np.ndarray:

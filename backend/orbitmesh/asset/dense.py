@@ -13,6 +13,7 @@ from ..render.mesh import gather, is_closed
 from .arrays import sample_surface
 from .clean import drop_floaters, solid
 from .project import Projector
+from .resurface import resurface
 from .straighten import squaring_turn, stands_flat
 from .wrap import FINEST_VOXELS, wrap
 
@@ -44,6 +45,11 @@ class Dense:
 
     def material(self, corners: Tensor, weights: Tensor) -> Material:
         return self._surface.material(gather(self._original, corners), weights)
+
+    def outside(self) -> tuple[Tensor, Tensor]:
+        """A new mesh of nearly the same shape, without the places where this one passes through itself."""
+        vertices, faces = map(torch.from_numpy, resurface(self.points, self.triangles))
+        return solid(*drop_floaters(vertices.to(self.vertices), faces.to(self.faces)))
 
     def normals_at(self, points: np.ndarray, facing: np.ndarray) -> np.ndarray:
         """The surface's normals where lines through `points` along `facing` meet it."""

@@ -13,8 +13,9 @@ from pyQuadriFlow.pyQuadriFlow import pyquadriflow
 
 
 def main(folder: Path, quads: int, seed: int, sharp: bool) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     mesh = np.load(folder / "triangles.npz")
+    # Only now, with every library loaded: on Windows, loading one can wait for ever on a read of standard input.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     result = pyquadriflow(
         quads,
         seed,

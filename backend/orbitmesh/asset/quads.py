@@ -16,7 +16,7 @@ from orbitmesh_protocol.prop import OwnMesh
 from ..render.mesh import is_closed
 from .arrays import area_vectors, dot, length, sample_surface, sum_by
 from .collapse import MIN_HEIGHT
-from .crossings import untangle
+from .crossings import crossing_pairs, untangle
 from .decimate import decimate
 from .dense import Dense
 from .distance import TriangleSearch
@@ -42,7 +42,10 @@ class NoQuadsError(Exception):
 
 def quad_mesh(dense: Dense, budget: int, seed: int, tick: Callable[[], object]) -> OwnMesh:
     """A closed mesh of quads that make at most `budget` triangles."""
-    even = decimate(dense.vertices, dense.faces, int(np.clip(2 * budget, *_INPUT_TRIANGLES)), tick, pull=_EVENNESS)
+    count = int(np.clip(2 * budget, *_INPUT_TRIANGLES))
+    crosses_itself = crossing_pairs(dense.points, dense.triangles).size
+    source = dense.outside() if crosses_itself else (dense.vertices, dense.faces)
+    even = decimate(*source, count, tick, pull=_EVENNESS)
     triangles = even[0].cpu().numpy(), even[1].cpu().numpy()
     search, asked = TriangleSearch(dense.points, dense.triangles), _AIM * budget / 2
     for attempt, sharp in enumerate(_ATTEMPTS):

@@ -23,12 +23,14 @@ _HALO_CELLS = 3  # how far away a neighbour counts as touching
 _OVERLAP_COST = 4.0  # of one cell, where a whole halo of neighbours earns 1
 _GRAVITY = (0.24, 0.06)  # the cost of the last row, and of the last column
 _ORDERS = 3  # tried at each scale
+_STRAIGHT = 0.008  # how far a border may wander and still count as a straight side
+_CLEAR_GRAIN = 0.55  # how well the sides agree on two directions, or else the least bounding rectangle decides
 _FEW_TURNS_CELLS = 100  # a smaller chart is not tried turned
 
 
 @dataclass(frozen=True, eq=False)
 class _Outline:
-    loops: list[np.ndarray]  # complex, turned so that its least bounding rectangle is upright
+    loops: list[np.ndarray]  # complex, turned upright
     turn: complex  # the turn and scale that gave these
     area: float
 
@@ -77,9 +79,15 @@ def _loops(layout: Layout) -> list[list[np.ndarray]]:
 
 
 def _outline(loops: list[np.ndarray], density: float, area: float) -> _Outline:
-    rim = np.concatenate(loops)
-    degrees = cv2.minAreaRect(as_contour(rim))[2]
-    turn = density * np.exp(-1j * np.radians(degrees))
+    # Straight edges are easiest to paint along rows and columns. Fourth powers count all four directions as one.
+    polygons = [cv2.approxPolyDP(as_contour(loop), _STRAIGHT, closed=True)[:, 0] @ [1, 1j] for loop in loops]
+    sides = np.concatenate([polygon - np.roll(polygon, 1) for polygon in polygons])
+    grain = (abs(sides) * np.exp(4j * np.angle(sides))).sum()
+    if abs(grain) > _CLEAR_GRAIN * abs(sides).sum():
+        angle = np.angle(grain) / 4
+    else:
+        angle = np.radians(cv2.minAreaRect(as_contour(np.concatenate(loops)))[2])
+    turn = density * np.exp(-1j * angle)
     return _Outline([loop * turn for loop in loops], turn, area * density**2)
 
 
