@@ -109,4 +109,4 @@ def _nearest_covered(texels: np.ndarray, size: int) -> np.ndarray:
     )
     number = np.zeros(len(texels) + 1, np.int32)
     number[labels.ravel()[texels]] = np.arange(len(texels))
-    return number[labels]
+    return number.take(np.asarray(labels, np.int32))

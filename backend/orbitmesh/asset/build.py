@@ -59,7 +59,7 @@ def build_props(
     prop = _textured(mesh, dense, options.texture_size, tick)
     if options.collision:
         tick(_HULLS)
-        prop = replace(prop, hulls=convex_hulls(prop.vertices, prop.faces, options.collision))
+        prop = replace(prop, hulls=convex_hulls(prop.vertices, prop.faces, options.collision, partial(tick, _HULLS)))
     levels = [prop, *_levels(prop, dense, options.lods, tick, report)]
     props = [_moved_prop(level, placed @ to_cameras, placed) for level in levels]
     if onto is not None:

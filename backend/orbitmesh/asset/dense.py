@@ -53,9 +53,9 @@ class Dense:
 
     def normals_at(self, points: np.ndarray, facing: np.ndarray) -> np.ndarray:
         """The surface's normals where lines through `points` along `facing` meet it."""
-        on_device = (torch.from_numpy(array).to(self.vertices) for array in (points, facing))
+        starts, directions = (torch.from_numpy(array).to(self.vertices) for array in (points, facing))
         apart = torch.arange(len(points), device=self.faces.device)
-        return self.projector.project(*on_device, group=apart)[2].cpu().numpy()
+        return self.projector.project(starts, directions, apart)[2].cpu().numpy()
 
 
 def check_surface(surface: Surface) -> None:

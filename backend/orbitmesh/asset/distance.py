@@ -27,7 +27,7 @@ class TriangleSearch:
         starts = self._corners[faces] - points[:, None, None]
         sides = np.roll(starts, -1, 2) - starts
         normals = unit(np.cross(sides[:, :, :1], sides[:, :, 1:2]))
-        over = (dot(np.cross(starts, sides), normals) > 0).all(2)
+        over = dot(np.cross(starts, sides), normals).min(2) > 0
         to_sides = starts - sides * (dot(starts, sides) / dot(sides, sides).clip(1e-30)).clip(-1, 0)[..., None]
         ways = np.where(over[..., None, None], normals * dot(starts, normals)[..., None], to_sides)
         ways = ways.reshape(len(points), -1, 3)

@@ -78,8 +78,9 @@ class Simplifier:
         cheap = np.sort(cheap[np.unique(moves[:, cheap].min(0), return_index=True)[1]])  # one direction of each edge
         if not len(cheap):
             return 0
-        tensors = map(torch.from_numpy, (self._vertices, self._faces, vertex[moves[:, cheap]], target[cheap, :3]))
-        chosen = cheap[independent_collapses(*tensors, strict=strict).numpy()]
+        positions, triangles = torch.from_numpy(self._vertices), torch.from_numpy(self._faces)
+        edges = torch.from_numpy(vertex[moves[:, cheap]])
+        chosen = cheap[independent_collapses(positions, triangles, edges, positions[edges[1]], strict).numpy()]
         chosen = chosen[cost[chosen].argsort(kind="stable")[:limit]]
 
         _, corners, wedges = self._outcome(moves[:, chosen])

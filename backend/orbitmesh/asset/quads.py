@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -29,15 +30,24 @@ _EVENNESS = 0.01  # QuadriFlow wants triangles of about one size
 _SECONDS, _SECONDS_PER_QUAD = 40, 0.005  # after which an attempt is taken to be stuck
 _POLL_SECONDS = 0.2
 _FITTING_ROUNDS = 4
-_PROBES_PER_QUAD, _MAX_PROBES = 4, 40_000
+_PROBES = 10_000
 # Distances are shares of the longest side, for 2,500 quads or more. Fewer, being larger, may stray further.
 _MEAN_DISTANCE, _WORST_DISTANCE, _REFERENCE_QUADS = 0.002, 0.025, 2500
 _WORST_QUANTILE = 0.999
+_CREVICE_WEIGHT = 0.35  # a crevice that the quads bridge matters less than a part that they lose
 _MAX_IRREGULAR = 0.06  # the share of vertices that have other than four edges
 
 
 class NoQuadsError(Exception):
     """Why this shape cannot be made of quads well, as the end of a sentence."""
+
+
+class _Shape(NamedTuple):
+    """What the quads must keep to."""
+
+    search: TriangleSearch
+    probes: np.ndarray
+    floor: float | None
 
 
 def quad_mesh(dense: Dense, budget: int, seed: int, tick: Callable[[], object]) -> OwnMesh:
@@ -47,14 +57,16 @@ def quad_mesh(dense: Dense, budget: int, seed: int, tick: Callable[[], object]) 
     source = dense.outside() if crosses_itself else (dense.vertices, dense.faces)
     even = decimate(*source, count, tick, pull=_EVENNESS)
     triangles = even[0].cpu().numpy(), even[1].cpu().numpy()
-    search, asked = TriangleSearch(dense.points, dense.triangles), _AIM * budget / 2
+    target = source[0].cpu().numpy(), source[1].cpu().numpy()
+    shape = _Shape(TriangleSearch(*target), sample_surface(*target, _PROBES)[0], dense.floor)
+    asked = _AIM * budget / 2
     for attempt, sharp in enumerate(_ATTEMPTS):
         try:
             vertices, quads = _remesh(triangles, int(asked), (seed + attempt) % 2**31, sharp, tick)
             if 2 * len(quads) > budget:
                 asked *= _AIM * budget / (2 * len(quads))
                 raise NoQuadsError("they did not fit the triangle budget")
-            return _finished(vertices, quads, dense, search, budget, tick)
+            return _finished(vertices, quads, shape, budget, tick)
         except NoQuadsError as error:
             reason = error
     raise reason
@@ -86,12 +98,7 @@ def _remesh(
 
 
 def _finished(
-    vertices: np.ndarray,
-    quads: np.ndarray,
-    dense: Dense,
-    search: TriangleSearch,
-    budget: int,
-    tick: Callable[[], object],
+    vertices: np.ndarray, quads: np.ndarray, shape: _Shape, budget: int, tick: Callable[[], object]
 ) -> OwnMesh:
     faces = _triangles(vertices, quads)
     if not is_closed(torch.from_numpy(faces)) or fans(twin_edges(faces), len(faces)).max() + 1 != len(vertices):
@@ -101,17 +108,18 @@ def _finished(
         raise NoQuadsError("too many of their vertices were irregular")
 
     worst = _WORST_DISTANCE * np.sqrt(coarseness)
-    probes, _ = sample_surface(dense.points, dense.triangles, min(_PROBES_PER_QUAD * len(quads), _MAX_PROBES))
-    vertices = _fitted(vertices, quads, search, worst, dense.floor, tick).astype(np.float32)
+    vertices = _fitted(vertices, quads, shape.search, worst, shape.floor, tick).astype(np.float32)
     faces = _triangles(vertices, quads)
     if not is_closed(torch.from_numpy(faces)):
         raise NoQuadsError("they did not close into a solid")
     vertices, crossings = untangle(vertices, faces, tick)
     if crossings or length(area_vectors(vertices[faces])).min() < MIN_HEIGHT**2:
         raise NoQuadsError("they crossed each other where the shape is thin")
-    astray = search.nearest(sample_surface(vertices, faces, len(probes))[0], 2 * worst)[0]
-    missed = TriangleSearch(vertices, faces).nearest(probes, 2 * worst)[0]
-    mean, most = (astray.mean() + missed.mean()) / 2, np.quantile([astray, missed], _WORST_QUANTILE, axis=1).max()
+    astray = shape.search.nearest(sample_surface(vertices, faces, _PROBES)[0], 2 * worst)[0]
+    ways, nearest = TriangleSearch(vertices, faces).offsets(shape.probes, np.inf)
+    missed, in_crevice = length(ways), dot(ways, area_vectors(vertices[faces[nearest]])) > 0
+    mean = (astray.mean() + missed.mean()) / 2
+    most = np.quantile([astray, np.where(in_crevice, _CREVICE_WEIGHT, 1) * missed], _WORST_QUANTILE, axis=1).max()
     if mean > _MEAN_DISTANCE * coarseness or most > worst:
         raise NoQuadsError(
             f"they strayed from the shape by {mean:.2%} of its size on average, and {most:.1%} in places. "

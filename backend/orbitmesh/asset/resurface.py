@@ -18,26 +18,37 @@ _CLEARANCE = 0.03  # of a cell, between a vertex and a grid point
 def resurface(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     area = length(area_vectors(vertices[faces])).sum()
     cell = max(np.sqrt(area / _CELL_FACES), np.ptp(vertices, axis=0).max() / _MAX_CELLS)
-    origin = vertices.min(0) - _MARGIN * cell
-    corners = ((vertices - origin) / cell)[faces]
-    shape = tuple(corners.max((0, 1)).astype(int) + 3)
-    crossings = [_line_crossings(corners, axis) for axis in range(3)]
-
-    points, entering = crossings[2]
-    winding = np.zeros(shape, np.int8)
-    np.add.at(winding, tuple(np.ceil(points).astype(int).T), entering)
-    inside = winding.cumsum(2, dtype=np.int8) > 0
+    origin, corners = _on_grid(vertices, faces, cell)
+    inside = _inside(corners)
     # At a level of exactly one half, the saddle between diagonal points is a tie, and the mesh would not be manifold.
     skin, triangles, _, _ = marching_cubes(inside.astype(np.float32), 0.49, gradient_direction="ascent")
 
     between = skin != skin.round()
-    for axis, (points, _) in enumerate(crossings):
-        along = np.full(shape, 0.5, np.float16)
+    for axis in range(3):
+        points, along = _line_crossings(corners, axis)[0], np.full(inside.shape, 0.5, np.float16)
         along[tuple(points.astype(int).T)] = (points[:, axis] % 1).clip(_CLEARANCE, 1 - _CLEARANCE)
         on_line = between[:, axis] & (between.sum(1) == 1)
         start = skin[on_line].astype(int)
         skin[on_line, axis] = start[:, axis] + along[tuple(start.T)]
     return origin + cell * skin, triangles.astype(np.int64)
+
+
+def inside_grid(vertices: np.ndarray, faces: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarray]:
+    """The first point of a grid round a closed mesh, and which of its points [x, y, z] are inside."""
+    origin, corners = _on_grid(vertices, faces, cell)
+    return origin, _inside(corners)
+
+
+def _on_grid(vertices: np.ndarray, faces: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarray]:
+    origin = vertices.min(0) - _MARGIN * cell
+    return origin, ((vertices - origin) / cell)[faces]
+
+
+def _inside(corners: np.ndarray) -> np.ndarray:
+    points, entering = _line_crossings(corners, 2)
+    winding = np.zeros(corners.max((0, 1)).astype(int) + 3, np.int8)
+    np.add.at(winding, tuple(np.ceil(points).astype(int).T), entering)
+    return winding.cumsum(2, dtype=np.int8) > 0
 
 
 def _line_crossings(corners: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:

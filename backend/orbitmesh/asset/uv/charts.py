@@ -122,11 +122,11 @@ def _packs_badly(layout: Layout) -> np.ndarray:
 
 def _tidy_borders(mesh: Mesh, labels: np.ndarray, crossable: np.ndarray) -> np.ndarray:
     """Hands triangles to a neighbouring chart where that shortens the seams, which takes the teeth off them."""
-    across, cost = np.arange(3 * len(labels)) // 3, np.zeros(3 * len(labels))
+    across, cost = np.arange(len(labels))[:, None].repeat(3, 1), np.zeros((len(labels), 3))
     smoothness = dot(*mesh.normals[mesh.neighbours]).clip(0) ** 4
-    across[mesh.twins] = mesh.neighbours[::-1]
-    cost[mesh.twins] = crossable * mesh.edge_lengths * (_SEAM_ON_CREASE + (1 - _SEAM_ON_CREASE) * smoothness)
-    across, cost, labels = across.reshape(-1, 3), cost.reshape(-1, 3), labels.copy()
+    sides, labels = np.divmod(mesh.twins, 3), labels.copy()
+    across[sides] = mesh.neighbours[::-1]
+    cost[sides] = crossable * mesh.edge_lengths * (_SEAM_ON_CREASE + (1 - _SEAM_ON_CREASE) * smoothness)
     stands_alone = np.bincount(mesh.polygon)[mesh.polygon] == 1
     for _ in range(_TIDYING_ROUNDS):
         faces = np.flatnonzero(stands_alone & (labels[across] != labels[:, None]).any(1))
