@@ -16,18 +16,17 @@ import io
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from . import messages as m
 from .call import Call, Steps
 from .errors import OrbitmeshError
+from .job_spec import NAME_CHARACTERS, AlsoSpec, Blob, JobSpec, PaintedSpec
 from .keys import Address, LocalServer, client_id, default_home
-from .messages import PIECE_BYTES, Blob, Job, JobSpec, Refused
-from .options import MeshOptions, ViewOptions
-from .orbit import Orbit
+from .messages import PIECE_BYTES, Job, Refused
 from .session import Exchange, Session
 
 TICK_S = 0.002
@@ -118,42 +117,53 @@ class Client(Session):
         *,
         picture: bytes | None = None,
         viewset: bytes | None = None,
-        views_of: str | None = None,
-        orbit: Orbit | None = None,
-        view_options: ViewOptions | None = None,
-        mesh_options: MeshOptions | None = None,
+        views_file: bytes | None = None,
+        master: bytes | None = None,
+        also: Iterable[tuple[float, float | None, bytes]] = (),
+        painted: Mapping[int, bytes] | None = None,
+        onto: bytes | None = None,
+        skip: Iterable[int] | None = None,
+        redraw: Iterable[int] = (),
         name: str = "",
-        note: str = "",
         job_id: str | None = None,
+        **fields: Any,
     ) -> Call[Job]:
-        """Uploads and queues a job; done once the server has it on disk. Give one source:
+        """Uploads and queues a job; done once the server has it on disk.
 
-        - `picture`, an image file's bytes, with `orbit` and `view_options`, and `mesh_options` unless views will do;
-        - `viewset`, from `pack_views`, with `mesh_options`;
-        - `views_of`, the id of a job that has made views, with `mesh_options`.
-
-        `name` is cut to 200 characters; `note` may have 2,000. Pass a `new_job_id()` to know the id at once.
+        The keywords are `JobSpec`'s, with a file's bytes for each blob. `also` holds an azimuth, an elevation or None,
+        and a picture for each, and `painted` a picture by view. `name` is cut to 200 characters.
+        Pass a `new_job_id()` to know the id at once.
         """
+        files = {"picture": picture, "viewset": viewset, "views_file": views_file, "master": master, "onto": onto}
+        others, paintings = list(also), dict(painted or {})
+        fields |= {
+            "skip": None if skip is None else tuple(sorted(set(skip))),
+            "redraw": tuple(sorted(set(redraw))),
+            "name": name[:NAME_CHARACTERS],
+        }
 
         def steps(call: Call[Job]) -> Steps[Job]:
-            spec = JobSpec(
-                picture=(yield from self._describe(picture)),
-                viewset=(yield from self._describe(viewset)),
-                views_of=views_of,
-                orbit=orbit,
-                view_options=view_options,
-                mesh_options=mesh_options,
-                name=name[: m.NAME_CHARACTERS],
-                note=note,
-            )
+            uploads: dict[Blob, bytes] = {}
+            for field, data in files.items():
+                if data is not None:
+                    fields[field] = yield from self._describe(data, uploads)
+            also_specs, painted_specs = [], []
+            for azimuth_deg, elevation_deg, data in others:
+                also_specs.append(AlsoSpec(azimuth_deg, elevation_deg, (yield from self._describe(data, uploads))))
+            for view, data in paintings.items():
+                painted_specs.append(PaintedSpec(view, (yield from self._describe(data, uploads))))
+            spec = JobSpec(**fields, also=tuple(also_specs), painted=tuple(painted_specs))
             request = m.Submit(job_id or new_job_id(), spec, client=self.id)
             while True:
                 try:
                     return (yield from self._job(request))
                 except Refused as refusal:
-                    if refusal.code != "upload_missing" or not spec.upload:
+                    if refusal.code != "upload_missing" or not uploads:
                         raise
-                yield from self._upload(call, request.job_id, spec.upload, picture or viewset or b"")
+                sent, total = 0, sum(blob.size for blob in uploads)
+                for blob, data in uploads.items():
+                    yield from self._upload(call, request.job_id, blob, data, sent, total)
+                    sent += blob.size
 
         return self._start(steps)
 
@@ -283,15 +293,15 @@ class Client(Session):
         self.jobs[job.id] = job
         return job
 
-    def _describe(self, data: bytes | None) -> Steps[Blob | None]:
-        if data is None:
-            return None
+    def _describe(self, data: bytes, uploads: dict[Blob, bytes]) -> Steps[Blob]:
         digest = hashlib.sha256()
         for offset in range(0, len(data), PIECE_BYTES):
             digest.update(data[offset : offset + PIECE_BYTES])
             if self._out_of_time():
                 yield
-        return Blob(len(data), digest.hexdigest())
+        blob = Blob(len(data), digest.hexdigest())
+        uploads[blob] = data
+        return blob
 
     def _pieces(
         self, start: int, end: int, request: Callable[[int, int], object], kind: type[T], take: Callable[[T], None]
@@ -315,12 +325,12 @@ class Client(Session):
                 for exchange, _, _ in window:
                     exchange.wanted = False
 
-    def _upload(self, call: Call[Job], job_id: str, blob: Blob, data: bytes) -> Steps[None]:
+    def _upload(self, call: Call[Job], job_id: str, blob: Blob, data: bytes, sent: int, total: int) -> Steps[None]:
         def piece(offset: int, length: int) -> m.Put:
             return m.Put(job_id, blob, offset, data[offset : offset + length], client=self.id)
 
         def take(stored: m.Stored) -> None:
-            call.fraction = stored.received / blob.size
+            call.fraction = (sent + stored.received) / total
 
         stored = yield from self._reply(self._ask(piece(0, 0)), m.Stored)
         try:

@@ -15,7 +15,7 @@ from zmq.utils import z85
 
 from . import codec
 from .errors import OrbitmeshError
-from .messages import ID_DIGITS, is_id
+from .job_spec import ID_DIGITS, is_id
 
 LOCAL = "local"  # stands for the address of this account's server
 LOOPBACK = "127.0.0.1"

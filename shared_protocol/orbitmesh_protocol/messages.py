@@ -1,72 +1,11 @@
 """Every request and reply of the protocol, and the records that they carry. docs/protocol.md is the specification."""
 
-import re
 from dataclasses import dataclass, field
 
 from .errors import OrbitmeshError
-from .options import MeshOptions, ViewOptions
-from .orbit import Orbit
+from .job_spec import ID_DIGITS, Blob, JobSpec, check_job_id, is_id
 
 PIECE_BYTES = 256 * 1024
-BLOB_BYTES = 1024**3
-NAME_CHARACTERS = 200
-NOTE_CHARACTERS = 2000
-ID_DIGITS = 32
-
-
-def is_id(text: str) -> bool:
-    return bool(re.fullmatch(f"[0-9a-f]{{{ID_DIGITS}}}", text))
-
-
-def check_job_id(job_id: str) -> None:
-    if not is_id(job_id):
-        raise OrbitmeshError(f"A job id is {ID_DIGITS} lower-case hexadecimal digits.")
-
-
-@dataclass(frozen=True)
-class Blob:
-    """Names a run of bytes that travels in pieces."""
-
-    size: int
-    sha256: str
-
-    def __post_init__(self) -> None:
-        if not 0 < self.size <= BLOB_BYTES:
-            raise OrbitmeshError(f"A file must hold from 1 to {BLOB_BYTES:,} bytes; this one has {self.size:,}.")
-        if not re.fullmatch(r"[0-9a-f]{64}", self.sha256):
-            raise OrbitmeshError("A SHA-256 is 64 lower-case hexadecimal digits.")
-
-
-@dataclass(frozen=True)
-class JobSpec:
-    """What was asked for. The source is a picture, uploaded views, or the views of an earlier job."""
-
-    picture: Blob | None = None
-    viewset: Blob | None = None
-    views_of: str | None = None
-    orbit: Orbit | None = None
-    view_options: ViewOptions | None = None
-    mesh_options: MeshOptions | None = None  # None stops after the views
-    name: str = ""  # shown in lists, and nothing more
-    note: str = ""  # the client's own; the server only hands it back
-
-    def __post_init__(self) -> None:
-        if sum(source is not None for source in (self.picture, self.viewset, self.views_of)) != 1:
-            raise OrbitmeshError("A job starts from exactly one of a picture, uploaded views and an earlier job.")
-        if self.picture and not (self.orbit and self.view_options):
-            raise OrbitmeshError("A job that starts from a picture needs an orbit and view options.")
-        if not self.picture and (self.orbit or self.view_options or not self.mesh_options):
-            raise OrbitmeshError("A job that starts from views takes mesh options, and no orbit or view options.")
-        if self.views_of is not None:
-            check_job_id(self.views_of)
-        if len(self.name) > NAME_CHARACTERS or len(self.note) > NOTE_CHARACTERS:
-            raise OrbitmeshError(
-                f"A job's name may have {NAME_CHARACTERS} characters, and its note {NOTE_CHARACTERS:,}."
-            )
-
-    @property
-    def upload(self) -> Blob | None:
-        return self.picture or self.viewset
 
 
 @dataclass(frozen=True)
@@ -95,6 +34,12 @@ class Job:
     props: tuple[Blob, ...] = ()  # for `Prop.from_bytes`, LOD0 first
     fetched: bool = False  # its owner has said that it stored the result
     owner: str = ""  # the client that submitted it; with none, it is everyone's
+    view_folder: Blob | None = None  # ZIP: the views as PNG files with their cameras, for `ViewFiles.from_bytes`
+    references: tuple[int, ...] = ()  # the views that are the artist's own
+    skipped: tuple[int, ...] = ()
+    suspects: tuple[int, ...] = ()  # the views that agree least with the rest, worst first
+    master: Blob | None = None  # the dense surface and its material, to bake again
+    given_views: Blob | None = None  # the packed views that it started from, before its changes
 
     @property
     def ended(self) -> bool:
@@ -110,8 +55,8 @@ class Job:
 
     @property
     def blobs(self) -> list[Blob]:
-        made = (self.cutout, self.sheet, self.viewset, *self.views, *self.previews, *self.props)
-        return [blob for blob in made if blob]
+        singles = (self.cutout, self.sheet, self.viewset, self.view_folder, self.master)
+        return [blob for blob in (*singles, *self.views, *self.previews, *self.props) if blob]
 
 
 @dataclass(frozen=True)
@@ -189,7 +134,7 @@ class JobRequest(ClientRequest):
 
 @dataclass(frozen=True)
 class Put(JobRequest):
-    """A piece of the upload for a job that is yet to be submitted. Answered by Stored."""
+    """A piece of an upload for a job that is yet to be submitted. Answered by Stored."""
 
     blob: Blob
     offset: int

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,36 @@ SINE_AMPLITUDE_DEG = 30.0
 KINDS = ("static", "sine", "dynamic")
 
 _TURNS = np.arange(1, FRAMES + 1) / FRAMES
+_BEND_VIEWS = 4  # over which the path comes back to its own elevation, on either side of a picture
+
+Place = tuple[
+    float, float | None
+]  # a picture's azimuth and elevation in degrees; None is the first picture's elevation
+
+
+def check_place(azimuth_deg: float, elevation_deg: float | None) -> None:
+    check_number("picture's azimuth", azimuth_deg, (-360, 360), whole=False)
+    if elevation_deg is not None:
+        check_number("picture's elevation", elevation_deg, (-90, 90), whole=False)
+
+
+def nearest_views(azimuths_deg: Sequence[float], wanted_deg: Iterable[float]) -> list[int]:
+    """For each wanted azimuth, the nearest view, which must be neither the last nor another picture's."""
+    taken = {len(azimuths_deg) - 1: "the first picture"}
+    for azimuth in wanted_deg:
+        view = _nearest_view(azimuths_deg, azimuth)
+        if view in taken:
+            raise OrbitmeshError(
+                f"Two pictures fall on one camera, view {view}: {taken[view]} and the one at {azimuth:g} degrees. "
+                "Leave one out, or give it another azimuth."
+            )
+        taken[view] = f"the one at {azimuth:g} degrees"
+    return list(taken)[1:]
+
+
+def _nearest_view(azimuths_deg: Sequence[float], azimuth_deg: float) -> int:
+    apart = np.abs((np.array(azimuths_deg) - azimuth_deg + 180) % 360 - 180)
+    return int(apart.round(3).argmin())  # 180 lies midway between two views, and rounding must not decide
 
 
 def camera_to_world(elevations_deg: Iterable[float], azimuths_deg: Iterable[float]) -> np.ndarray:
@@ -112,6 +142,22 @@ class Orbit:
         if max(azimuths) - min(azimuths) <= 2 * math.pi:
             raise OrbitmeshError("The orbit's azimuths look like radians. Write all its angles in degrees.")
         return orbit
+
+    def nearest_view(self, azimuth_deg: float) -> int:
+        return _nearest_view(self.azimuths_deg, azimuth_deg)
+
+    def through(self, places: Sequence[Place]) -> "Orbit":
+        """The orbit with its nearest camera moved to each place, and the cameras around raised or lowered with it."""
+        elevations, azimuths = np.array(self.elevations_deg), np.array(self.azimuths_deg)
+        rises = {FRAMES - 1: 0.0}
+        views = nearest_views(self.azimuths_deg, [azimuth for azimuth, _ in places])
+        for view, (azimuth, elevation) in zip(views, places, strict=True):
+            azimuths[view] = azimuth % 360
+            rises[view] = (elevations[-1] if elevation is None else elevation) - elevations[view]
+        far = [view for view in range(FRAMES) if all(abs(view - moved) >= _BEND_VIEWS for moved in views)]
+        rises = dict.fromkeys(far, 0.0) | rises
+        bend = np.interp(range(FRAMES), list(rises), list(rises.values()), period=FRAMES)
+        return Orbit((elevations + bend).clip(-90, 90), azimuths)
 
     def camera_to_world(self) -> np.ndarray:
         return camera_to_world(self.elevations_deg, self.azimuths_deg)

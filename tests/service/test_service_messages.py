@@ -15,6 +15,7 @@ from orbitmesh.service import scheduler
 from orbitmesh.service.handler import PAGE_BYTES
 from orbitmesh_protocol import codec
 from orbitmesh_protocol import messages as m
+from orbitmesh_protocol.job_spec import NAME_CHARACTERS, NOTE_CHARACTERS
 from orbitmesh_protocol.keys import key_pair
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -117,7 +118,7 @@ def test_every_message_survives_the_codec():
 
 def test_the_fullest_page_of_jobs_fits_in_a_frame():
     wide = "\N{CHAIR}"  # twelve bytes in JSON
-    spec = m.JobSpec(**{**vars(SPEC), "name": wide * m.NAME_CHARACTERS, "note": wide * m.NOTE_CHARACTERS})
+    spec = m.JobSpec(**{**vars(SPEC), "name": wide * NAME_CHARACTERS, "note": wide * NOTE_CHARACTERS})
     text, many = wide * scheduler.TEXT_CHARACTERS, (BLOB,) * 21
     job = m.Job(ID, spec, error=text, notices=(text,) * scheduler.KEPT, views=many, previews=many, props=many)
     assert PAGE_BYTES + len(codec.encode(1, m.JobPage((job,), True))) <= codec.FRAME_BYTES

@@ -118,7 +118,7 @@ class Handler:
 
     def _put(self, piece: m.Put) -> m.Stored:
         if job := self._store.jobs.get(piece.job_id):
-            if job.spec.upload != piece.blob:
+            if piece.blob not in job.spec.uploads:
                 raise Refused("conflict", "Another job already has this id.")
             return m.Stored(piece.blob.size)
         if piece.job_id not in self._uploads:
@@ -133,7 +133,7 @@ class Handler:
                 raise Refused("conflict", "Another job already has this id.")
             return
         try:
-            if blob := spec.upload:
+            if blob := spec.picture or spec.viewset:
                 self._admit(job_id, client, blob.size)
                 source = self._uploads.complete(job_id, blob)
                 if spec.picture:
