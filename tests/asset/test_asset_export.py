@@ -11,6 +11,7 @@ import trimesh
 
 from orbitmesh.asset.build import build_preview
 from orbitmesh.asset.export import check_output, write_props
+from orbitmesh.asset.formats import encode_files
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions
 
@@ -75,12 +76,15 @@ def test_export_needs_no_torch():
 
 
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
-def test_the_khronos_validator_finds_nothing(bumpy_surface, bumpy_props, tmp_path):
+def test_the_khronos_validator_finds_nothing(bumpy_surface, bumpy_props, props_with_hulls, tmp_path):
     if not (VALIDATOR / "node_modules" / "gltf-validator").exists():
         install = ["install", "--prefix", VALIDATOR, "--ignore-scripts", "gltf-validator@2.0.0-dev.3.10"]
         subprocess.run([shutil.which("npm"), *install], check=True, timeout=120)
     collapsed = replace(bumpy_props[0], uvs=0 * bumpy_props[0].uvs)
-    for prop in *bumpy_props, collapsed, build_preview(bumpy_surface, MeshOptions()):
-        write_props([prop], tmp_path / "prop.glb")
+    sets = [([collapsed], None), ([build_preview(bumpy_surface, MeshOptions())], None)]
+    sets += [(props_with_hulls, None), (props_with_hulls, "unity")]
+    files = [file for props, engine in sets for file in encode_files(props, Path("a.glb"), engine).items()]
+    for data in (data for path, data in files if path.suffix == ".glb"):
+        (tmp_path / "prop.glb").write_bytes(data)
         issues = json.loads(subprocess.check_output(["node", "-e", VALIDATE, tmp_path / "prop.glb"], cwd=VALIDATOR))
         assert issues["numErrors"] == issues["numWarnings"] == 0, issues["messages"]

@@ -9,9 +9,11 @@ import trimesh
 from PIL import Image
 
 from blender_envs import UnavailableError, blender_python
-from dense_shapes import ball, bumpy_normals, colour_error, grid, march, rainbow, surface, texture_at
+from dense_shapes import ball, bumpy_normals, colour_error, grid, march, rainbow, surface, table, texture_at
 from orbitmesh.asset.build import build_preview, build_props
 from orbitmesh.asset.export import write_props
+from orbitmesh.asset.formats import encode_files
+from orbitmesh.asset.tangents import tangent_space
 from orbitmesh_protocol.options import MeshOptions
 
 CENTRE, EDGE, CORNER = (1 / 3, 1 / 3, 1 / 3), (0.5, 0.5, 0), (1, 0, 0)
@@ -53,11 +55,31 @@ def test_a_preview_has_the_colours(bumpy_surface):
     assert colour_error(preview, CENTRE).max() < 0.02
 
 
-def test_the_normal_map_is_right_in_cycles(bumpy_props, tmp_path):
+@pytest.fixture
+def blender():
     try:
-        blender = blender_python("4.2")
+        return blender_python("4.2")
     except UnavailableError as error:
         pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("topology", ["triangles", "quads"])
+def test_blender_finds_the_tangent_space_that_was_baked_in_at_sharp_edges(blender, tmp_path, topology):
+    options, path = MeshOptions(triangles=2000, texture_size=64, topology=topology), tmp_path / "table.obj"
+    (prop,) = build_props(surface(*march(table(grid(48)))), options)
+    path.write_bytes(encode_files([prop], path)[path])
+    subprocess.run([blender, Path(__file__).with_name("blender_tangents.py"), path], check=True, timeout=120)
+    wedges = tangent_space(prop.vertices, prop.faces, prop.uvs, prop.normals)
+    normals, tangents = (
+        values[wedges.of_corner.ravel()[prop.polygons()[1]]] for values in (wedges.normals, wedges.tangents)
+    )
+    ours = np.stack([normals, tangents[:, :3], tangents[:, 3:] * np.cross(normals, tangents[:, :3])], 1)
+    errors = np.degrees(np.arccos((ours * np.load(f"{path}.npy")).sum(-1).clip(-1, 1)))
+    assert len(np.unique(normals, axis=0)) > 1.05 * len(prop.vertices)
+    assert errors.mean() < 0.2 and np.percentile(errors, 99) < 2
+
+
+def test_the_normal_map_is_right_in_cycles(blender, bumpy_props, tmp_path):
     files = [tmp_path / "小 屋.glb", tmp_path / "小 屋.obj"]
     for path in files:
         write_props(bumpy_props[:1], path)

@@ -78,6 +78,7 @@ def test_a_concave_polygon_is_not_folded(tmp_path):
         (lambda mesh: {"vertices": mesh.vertices * np.float32([1, 1.6, 1])}, "measures 1 x 0.96 x 0.8 m"),
         (lambda mesh: {"vertices": 0 * mesh.vertices}, "no area"),
         (lambda mesh: {"faces": mesh.faces[:, ::-1], "polygon_sizes": None}, "inside out"),
+        (lambda mesh: {"faces": mesh.faces.repeat(300, 0), "polygon_sizes": None}, "3,000 loose parts"),
         (lambda mesh: {"uvs": np.zeros((10, 3, 2), np.float32)}, "UVs cover no area"),
         (lambda mesh: {"uvs": 50 * mesh.vertices[mesh.faces][..., :2]}, "repeat the texture"),
     ],

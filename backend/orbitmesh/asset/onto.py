@@ -10,12 +10,14 @@ from orbitmesh_protocol.prop import OwnMesh
 from .arrays import area_vectors, dot, length, sample_surface
 from .dense import Dense
 from .distance import TriangleSearch
+from .topology import components, twin_edges
 
 _PROBES = 500
 _REACH = 0.03  # of the surface's longest side
 _ON_SURFACE = 0.8  # this share of the mesh must be within reach; the rest may be something that the artist added
 _PREFERENCE = 0.002  # another placement must fit better than the options' own by this mean distance
 _MIN_UV_AREA, _MAX_UV_AREA = 1e-4, 8  # in textures
+_MAX_PARTS = 2000
 _MAX_UV_SPAN = 2  # of one triangle, in textures
 
 
@@ -56,7 +58,13 @@ def locate(mesh: OwnMesh, dense: Dense, options: MeshOptions) -> np.ndarray:
 def _check(mesh: OwnMesh) -> None:
     if not length(area_vectors(mesh.vertices[mesh.faces].astype(np.float64))).any():
         raise OrbitmeshError("The mesh has no area to bake onto.")
-    if mesh.uvs is not None:
+    if mesh.uvs is None:
+        if (parts := components(twin_edges(mesh.faces) // 3, len(mesh.faces)).max() + 1) > _MAX_PARTS:
+            raise OrbitmeshError(
+                f"The mesh is in {parts:,} loose parts, and at most {_MAX_PARTS:,} can be unwrapped. "
+                "Merge its vertices by distance and recalculate its normals, or give it UVs."
+            )
+    else:
         spans = np.diff(mesh.uvs.astype(np.float64), axis=1)
         area = abs(np.linalg.det(spans)).sum() / 2
         if area < _MIN_UV_AREA:

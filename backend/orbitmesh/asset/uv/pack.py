@@ -18,14 +18,14 @@ _SUBCELLS = 4  # outlines are drawn this much finer
 _FRACTION_BITS = 4  # of the coordinates that OpenCV draws
 _FIRST_FILL = 0.74  # the share of the texture that the first attempt tries to use
 _FIRST_STEP, _LAST_STEP = 1.04, 1.008  # between the scales that are tried
-_MIN_FILL = 0.25  # below this the gaps take the room, and a finer grid halves them
+_CROWDED = 0.3  # if the gaps alone would take this share of the texture, they are halved
 _HALO_CELLS = 3  # how far away a neighbour counts as touching
 _OVERLAP_COST = 4.0  # of one cell, where a whole halo of neighbours earns 1
 _GRAVITY = (0.24, 0.06)  # the cost of the last row, and of the last column
 _ORDERS = 3  # tried at each scale
 _STRAIGHT = 0.008  # how far a border may wander and still count as a straight side
 _CLEAR_GRAIN = 0.55  # how well the sides agree on two directions, or else the least bounding rectangle decides
-_FEW_TURNS_CELLS = 100  # a smaller chart is not tried turned
+_SMALL_CELLS = 200  # a chart whose box is no larger takes the first free place, which is much quicker to find
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +41,13 @@ def pack(layout: Layout, densities: np.ndarray, gap: float, tick: Callable[[], o
     area = sum(outline.area for outline in outlines)
     cells, scale, step = _CELLS, np.sqrt(_FIRST_FILL / area), _FIRST_STEP
     best, failed = None, False
+    while _are_crowded(len(outlines), cells, gap):
+        cells, gap = (cells, gap / 2) if gap * cells > 1 else (2 * cells, gap / 2)
     while best is None or step > _LAST_STEP:
         places = _place_all(outlines, scale, cells, gap, tick)
         best, failed = (best, True) if places is None else (places, failed)
         if best is not None and failed:
             step = np.sqrt(step)
-        elif best is None and scale**2 * area < _MIN_FILL and _are_crowded(len(outlines), cells, gap):
-            cells, gap = (cells, gap / 2) if gap * cells > 1 else (2 * cells, gap / 2)
         elif scale**2 * area < _FIRST_FILL / _FIRST_STEP**3:
             step *= _FIRST_STEP
         scale *= 1 / step if places is None else step
@@ -58,7 +58,7 @@ def pack(layout: Layout, densities: np.ndarray, gap: float, tick: Callable[[], o
 
 def _are_crowded(count: int, cells: int, gap: float) -> bool:
     """Whether the charts' margins alone would fill much of the texture."""
-    return count * (gap + 2 / cells) ** 2 > _MIN_FILL
+    return count * (gap + 2 / cells) ** 2 > _CROWDED
 
 
 def _loops(layout: Layout) -> list[list[np.ndarray]]:
@@ -132,14 +132,17 @@ class _Atlas:
         self._taken = np.ones((side, side), np.float32)  # all beyond the texture is taken
         self._texture = self._taken[_HALO_CELLS:, _HALO_CELLS:][:cells, :cells]
         self._texture[:] = 0
+        self._bytes = np.zeros((cells, cells), np.uint8)  # the same
         rows, columns = np.indices((cells, cells), np.float32) / cells
         self._gravity = _GRAVITY[0] * rows + _GRAVITY[1] * columns
 
     def add(self, mask: np.ndarray, shift: complex) -> tuple[complex, complex] | None:
         """Finds a footprint its best place. Returns the turn and the move of its outline, or None if there is none."""
+        if mask.size <= _SMALL_CELLS:
+            return self._add_small(mask, shift)
         side, cells = len(self._taken), len(self._texture)
         spectrum, kernel, offers = fft.rfft2(self._taken), _kernel(mask), []
-        for quarters in range(4 if mask.sum() > _FEW_TURNS_CELLS else 1):
+        for quarters in range(4):
             turned = np.rot90(kernel, -quarters)
             height, width = (length - 2 * _HALO_CELLS for length in turned.shape)
             # Rows that are all zero, or not looked at, are left out of the transforms.
@@ -153,8 +156,17 @@ class _Atlas:
             return None
         for _ in range(quarters):
             mask, shift = np.rot90(mask, -1), 1j * shift + len(mask)
-        self._texture[row:, column:][: mask.shape[0], : mask.shape[1]] += mask
-        return 1j**quarters, shift + complex(column, row)
+        return 1j**quarters, shift + self._take(mask, row, column)
+
+    def _add_small(self, mask: np.ndarray, shift: complex) -> tuple[complex, complex] | None:
+        blocked = cv2.dilate(self._bytes, mask.astype(np.uint8), anchor=(0, 0), borderValue=[1])
+        row, column = np.unravel_index(blocked.argmin(), blocked.shape)
+        return None if blocked[row, column] else (1, shift + self._take(mask, row, column))
+
+    def _take(self, mask: np.ndarray, row: np.integer, column: np.integer) -> complex:
+        for cells in self._texture, self._bytes:
+            cells[row:, column:][: mask.shape[0], : mask.shape[1]] += mask
+        return complex(column, row)
 
 
 def _kernel(mask: np.ndarray) -> np.ndarray:
