@@ -145,6 +145,15 @@ def test_quads_that_would_lose_a_part_give_way_to_triangles(monkeypatch):
     assert sound_mesh(prop).bounds[1, 2] > 0.56
 
 
+def test_holes_in_quads_are_plugged_whatever_their_sides():
+    turns = np.linspace(0, 2 * np.pi, 5, endpoint=False)
+    vertices = np.array([[np.cos(turn), np.sin(turn), z] for z in (0, 1) for turn in turns])
+    tube = np.array([[side, (side + 1) % 5, (side + 1) % 5 + 5, side + 5] for side in range(5)])
+    vertices, plugged = quads._plugged(vertices, tube)
+    mesh = trimesh.Trimesh(vertices, quads._triangles(vertices, plugged))
+    assert mesh.is_volume and mesh.volume == pytest.approx(2.5 * np.sin(turns[1])) and len(plugged) == 11
+
+
 def test_a_stuck_remesher_is_ended(monkeypatch):
     monkeypatch.setattr(quads, "_SECONDS", -10)
     assert "triangles, not quads" in build(dense_box(), topology="quads")[1]

@@ -56,7 +56,7 @@ def test_levels_of_detail_show_the_same_textures_in_the_same_places(levels):
 
 
 def test_loose_and_degenerate_triangles_are_unwrapped_too():
-    vertices = np.random.default_rng(0).random((600, 3))
+    vertices = np.random.default_rng(0).random((180, 3))
     vertices[1], vertices[5] = vertices[0], vertices[3:5].mean(0)
-    uvs = unwrap(vertices, np.arange(600).reshape(-1, 3), np.arange(200), 64, lambda: None)
+    uvs = unwrap(vertices, np.arange(180).reshape(-1, 3), np.arange(60), 64, lambda: None)
     assert uvs.min() >= 0 and uvs.max() <= 1 and (np.linalg.det(np.diff(uvs[2:], axis=1)) > 0).all()

@@ -1,4 +1,4 @@
-"""An all-quad mesh by QuadriFlow, fitted to the dense surface and checked, since QuadriFlow can fail without a word."""
+"""A quad mesh by QuadriFlow, fitted to the dense surface and checked, since QuadriFlow can fail without a word."""
 
 import subprocess
 import sys
@@ -62,7 +62,7 @@ def quad_mesh(dense: Dense, budget: int, seed: int, tick: Callable[[], object]) 
     asked = _AIM * budget / 2
     for attempt, sharp in enumerate(_ATTEMPTS):
         try:
-            vertices, quads = _remesh(triangles, int(asked), (seed + attempt) % 2**31, sharp, tick)
+            vertices, quads = _plugged(*_remesh(triangles, int(asked), (seed + attempt) % 2**31, sharp, tick))
             if 2 * len(quads) > budget:
                 asked *= _AIM * budget / (2 * len(quads))
                 raise NoQuadsError("they did not fit the triangle budget")
@@ -97,6 +97,24 @@ def _remesh(
             return result["vertices"][used], quads.reshape(-1, 4)
 
 
+def _plugged(vertices: np.ndarray, quads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fills the holes that QuadriFlow leaves in thin parts, each with a ring of quads round a new vertex.
+
+    A hole with an odd number of sides needs one triangle, which is a quad whose last two corners are the same.
+    """
+    edges = set(zip(quads.ravel().tolist(), np.roll(quads, -1, 1).ravel().tolist(), strict=True))
+    onward = {end: start for start, end in sorted(edges) if (end, start) not in edges}
+    while onward:
+        loop = [next(iter(onward))]
+        while loop[-1] in onward:
+            loop.append(onward.pop(loop[-1]))
+        if loop[0] != loop[-1]:  # it touches another hole, and the checks will say so
+            break
+        ring = [[*loop[corner : corner + 3], len(vertices), len(vertices)][:4] for corner in range(0, len(loop) - 1, 2)]
+        vertices, quads = np.vstack([vertices, vertices[loop[1:]].mean(0)]), np.vstack([quads, ring])
+    return vertices, quads
+
+
 def _finished(
     vertices: np.ndarray, quads: np.ndarray, shape: _Shape, budget: int, tick: Callable[[], object]
 ) -> OwnMesh:
@@ -104,7 +122,7 @@ def _finished(
     if not is_closed(torch.from_numpy(faces)) or fans(twin_edges(faces), len(faces)).max() + 1 != len(vertices):
         raise NoQuadsError("they did not close into a solid")
     coarseness = max(1, _REFERENCE_QUADS / (budget / 2))
-    if (np.bincount(quads.ravel()) != 4).mean() > _MAX_IRREGULAR * coarseness:
+    if (np.bincount(quads[quads != np.roll(quads, 1, 1)]) != 4).mean() > _MAX_IRREGULAR * coarseness:
         raise NoQuadsError("too many of their vertices were irregular")
 
     worst = _WORST_DISTANCE * np.sqrt(coarseness)
@@ -125,7 +143,7 @@ def _finished(
             f"they strayed from the shape by {mean:.2%} of its size on average, and {most:.1%} in places. "
             "A larger triangle budget may help"
         )
-    return OwnMesh(vertices, faces, polygon_sizes=np.full(len(quads), 4, np.int32))
+    return OwnMesh(vertices, faces, polygon_sizes=np.where(quads[:, 2] == quads[:, 3], 3, 4).astype(np.int32))
 
 
 def _triangles(vertices: np.ndarray, quads: np.ndarray) -> np.ndarray:
@@ -136,7 +154,8 @@ def _triangles(vertices: np.ndarray, quads: np.ndarray) -> np.ndarray:
     evenness = dot(halves[:, :, 0], halves[:, :, 1])
     passes_by = np.bincount(quads.ravel())[choices[:, :, [0, 1], [1, 2]]]
     evenness[(passes_by == 2).any(-1)] = -np.inf
-    return choices[(evenness[1] > 2 * evenness[0]).astype(int), np.arange(len(quads))].reshape(-1, 3)
+    faces = choices[(evenness[1] > 2 * evenness[0]).astype(int), np.arange(len(quads))].reshape(-1, 3)
+    return faces[(faces != np.roll(faces, 1, 1)).all(1)]
 
 
 def _fitted(

@@ -10,8 +10,9 @@ from .arrays import dot
 _UPRIGHT = np.sin(np.radians(15))  # the most that a wall's normal rises or falls
 _WALL_TOLERANCE = np.radians(8)
 _CLEAR_SHARE = 0.4  # of the walls face one of four directions within that tolerance; on a cylinder it is 0.18
+_EXACT, _AGREEMENT = np.radians(0.1), np.radians(2)
 _MIN_WALL_SHARE = 0.08  # of the whole surface
-_MAX_TILT = np.radians(8)
+_MIN_TILT, _MAX_TILT = np.radians(2), np.radians(8)  # less is within what reconstruction gets wrong
 _BASE_TILT, _BASE_HEIGHT = np.radians(1), 0.002  # the height is a share of the longest side
 _BASE_SHARE = 0.001  # of the surface, which four thin feet reach
 _MIRROR_STEP = np.radians(5)
@@ -25,11 +26,15 @@ _MIRROR_NOISE = 0.001  # a difference that says nothing
 def squaring_turn(points: np.ndarray, normals: np.ndarray) -> np.ndarray:
     """A rotation [4, 4], from samples that cover the surface evenly. It is none if nothing says what is square."""
     turn = np.eye(4)
-    if (heading := _wall_heading(normals)) is not None:
-        rotation = _undoing(heading)
+    walls = _wall_heading(normals)
+    mirror = None if walls is not None and _are_exact(normals, walls) else _mirror_heading(points, normals)
+    if walls is not None:
+        if mirror is not None and abs(difference := float(_within_quarter(mirror - walls))) < _AGREEMENT:
+            walls += difference / 2  # two measures of one heading
+        rotation = _undoing(walls)
         turn[:3, :3] = (rotation if stands_flat(points, normals) else _levelled(rotation, normals)).as_matrix()
-    elif (heading := _mirror_heading(points, normals)) is not None:
-        turn[:3, :3] = _undoing(heading).as_matrix()
+    elif mirror is not None:
+        turn[:3, :3] = _undoing(mirror).as_matrix()
     return turn
 
 
@@ -60,6 +65,12 @@ def _wall_heading(normals: np.ndarray) -> float | None:
     return float(candidates[support.argmax()] + np.median(offsets[abs(offsets) < 2 * _WALL_TOLERANCE]))
 
 
+def _are_exact(normals: np.ndarray, heading: float) -> bool:
+    """Whether the walls are true planes, whose heading nothing could improve."""
+    offsets = _within_quarter(np.arctan2(normals[:, 1], normals[:, 0]) - heading)[abs(normals[:, 2]) < _UPRIGHT]
+    return bool((abs(offsets) < _EXACT).mean() > _CLEAR_SHARE)
+
+
 def _levelled(rotation: Rotation, normals: np.ndarray) -> Rotation:
     """Also takes out a slight lean, such as a wrong elevation leaves, if that squares clearly more of the surface."""
 
@@ -73,7 +84,8 @@ def _levelled(rotation: Rotation, normals: np.ndarray) -> Rotation:
         # The last three pairs hold a turn that the planes leave free, as a lone wall does.
         level = Rotation.align_vectors(np.vstack([axes, np.eye(3)]), np.vstack([normals, rotation.as_matrix()]))[0]
     before, after = (axes_within(candidate, _BASE_TILT).any(1).mean() for candidate in (rotation, level))
-    return level if after > before + _MIN_WALL_SHARE and (level * rotation.inv()).magnitude() < _MAX_TILT else rotation
+    leans = _MIN_TILT < (level * rotation.inv()).magnitude() < _MAX_TILT
+    return level if leans and after > before + _MIN_WALL_SHARE else rotation
 
 
 def _mirror_heading(points: np.ndarray, normals: np.ndarray) -> float | None:
