@@ -17,12 +17,12 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from orbitmesh.reconstruct.carve import carve
 from true_prop import Errors, TrueProp
 
 from orbitmesh.events import ignore
 from orbitmesh.presets import PRESETS
 from orbitmesh.reconstruct import stages
-from orbitmesh.reconstruct.carve import carve
 from orbitmesh.reconstruct.perceptual import VGG_FILE, VGG_REPO, Perceptual
 from orbitmesh.runtime import weights
 from orbitmesh.runtime.devices import pick_device

@@ -110,8 +110,11 @@ def toy_presets():
     toy = replace(
         draft,
         carve=replace(draft.carve, voxels=40**3, rounds=1, align=replace(draft.carve.align, steps=2)),
-        coarse=replace(draft.coarse, steps=10, rays=256),
-        fine=replace(draft.fine, steps=12, faces=8000, pixels=1024, perceptual_px=32),
+        nerf=replace(draft.nerf, steps=4, rays=128),
+        fine=replace(draft.fine, rounds=2, faces=8000),
+        sharpen=replace(draft.sharpen, rounds=1, faces=6000),
+        field_colour=replace(draft.field_colour, samples=1024, crop_px=32),
+        paint=replace(draft.paint, flow_rounds=1, light=replace(draft.paint.light, directions=32, steps=20)),
     )
     return dict.fromkeys(PRESETS, toy)
 

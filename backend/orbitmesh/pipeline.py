@@ -26,8 +26,8 @@ from .inputs.picture import decode_picture, on_white
 from .inputs.views import views_from_frames
 from .presets import PRESETS
 from .reconstruct.distill import Distill, distillation_size
-from .reconstruct.normal_prior import PredictNormals
 from .reconstruct.perceptual import VGG_FILE, VGG_REPO, Perceptual
+from .reconstruct.shape.normal_prior import PredictNormals
 from .reconstruct.stages import Guides, Preset, reconstruct
 from .reconstruct.surface import Surface
 from .render.viewset import ViewSet
@@ -142,7 +142,7 @@ class Pipeline:
             report(Preview(partial(build_preview, surface, options)))
 
         def build() -> list[Prop]:
-            surface = reconstruct(views, preset, guides, self.device, options.seed, progress, preview)
+            surface = reconstruct(views, preset, guides, self.device, options, progress, preview)
             return build_props(surface, options, report)
 
         preset, progress = self._presets[options.quality], _Repeatable(report)

@@ -2,25 +2,36 @@
 
 from dataclasses import replace
 
-from .reconstruct.carve import CarveSettings
-from .reconstruct.coarse import CoarseSettings
-from .reconstruct.fine import FineSettings
+from .reconstruct.appearance.lighting import LightSettings
+from .reconstruct.appearance.paint import PaintSettings
+from .reconstruct.shape.carve import CarveSettings
+from .reconstruct.shape.field_colour import FieldColourSettings
+from .reconstruct.shape.fine import FineSettings
+from .reconstruct.shape.nerf import NerfSettings
+from .reconstruct.shape.plane_sweep import Sweep
+from .reconstruct.shape.sharpen import SharpenSettings
 from .reconstruct.stages import Preset
-from .reconstruct.stereo import Sweep
 
 _DRAFT = Preset(
-    CarveSettings(112**3, 2, Sweep(256, -0.02, 0.8, 56), (Sweep(384, -0.035, 0.035, 11),)),
-    CoarseSettings(steps=60, rays=1536),
-    FineSettings(steps=84, faces=80_000),
+    carve=CarveSettings(voxels=96**3, rounds=2, sweep=Sweep(size=224, nearest=-0.02, farthest=0.8, steps=48)),
+    nerf=NerfSettings(steps=40, rays=384),
+    fine=FineSettings(rounds=4, faces=70_000),
+    sharpen=SharpenSettings(rounds=4, faces=40_000),
+    paint=PaintSettings(size=192, flow_rounds=2, light=LightSettings(directions=96)),
 )
 _STANDARD = Preset(
-    CarveSettings(150**3, 3, Sweep(320, -0.02, 0.8, 72), (Sweep(384, -0.06, 0.12, 25, 4), Sweep(576, -0.02, 0.02, 9))),
-    CoarseSettings(steps=120, rays=2048),
-    FineSettings(steps=210, faces=180_000, pixels=12_288),
+    carve=CarveSettings(voxels=128**3, rounds=2, sweep=Sweep(size=320, nearest=-0.02, farthest=0.8, steps=64)),
+    nerf=NerfSettings(steps=60, rays=768),
+    fine=FineSettings(rounds=10, faces=140_000),
+    sharpen=SharpenSettings(rounds=8, faces=90_000),
 )
 _BEST = replace(
     _STANDARD,
-    fine=replace(_STANDARD.fine, steps=420, faces=360_000, pixels=24_576, perceptual_px=192, distill_steps=30),
+    carve=replace(_STANDARD.carve, voxels=150**3, rounds=3),
+    nerf=NerfSettings(steps=90, rays=2048),
+    fine=FineSettings(rounds=20, faces=240_000, distill_steps=30),
+    sharpen=SharpenSettings(rounds=12, faces=180_000),
+    field_colour=FieldColourSettings(samples=65_536, crop_px=128),
     predict_normals=True,
 )
 

@@ -9,8 +9,8 @@ import torch
 
 from known_prop import pixel_rays
 from orbitmesh.presets import PRESETS
-from orbitmesh.reconstruct.carve import carve
-from orbitmesh.reconstruct.frames import standard_frames
+from orbitmesh.reconstruct.observations import standardised
+from orbitmesh.reconstruct.shape.carve import carve
 from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.orbit import FOV_DEG, Orbit, camera_to_world
 
@@ -45,7 +45,7 @@ def bowl_views(error_deg):
 
 
 def carved(views, settings=SETTINGS):
-    frames, _, _ = standard_frames(views, torch.device("cpu"))
+    frames, _, _ = standardised(views, torch.device("cpu"))
     return frames, carve(frames, settings, 0, lambda shape: False)
 
 
@@ -57,7 +57,7 @@ def filled(shape, radius):
 
 
 def test_silhouettes_leave_the_bowl_full():
-    _, result = carved(bowl_views(0)[0], replace(SETTINGS, search=None, polish=()))
+    _, result = carved(bowl_views(0)[0], replace(SETTINGS, sweep=None))
     assert filled(result.shape, 0.3) == 1
 
 
@@ -71,16 +71,16 @@ def test_the_bowl_is_hollow_with_a_whole_wall_and_its_cameras_are_found(error_de
         turns = frames.cameras.axes.numpy() @ real[:, :3, :3].transpose(0, 2, 1)
         return np.degrees(np.linalg.norm(turns - np.eye(3), axis=(1, 2)) / np.sqrt(2)).mean()
 
-    assert error(result.frames) < max(0.1, error(given) / 2)
-    torch.testing.assert_close(result.frames.rgba[-1], given.rgba[-1], atol=1e-4, rtol=0)
-    assert result.doubt < 0.002
+    assert error(result.views) < max(0.1, error(given) / 2)
+    torch.testing.assert_close(result.views.rgba[-1], given.rgba[-1], atol=1e-4, rtol=0)
+    assert result.inconsistency < 0.002
 
     def brightness(frames):
         return frames.rgba[:, 0].sum((1, 2)) / frames.alpha.sum((1, 2, 3))
 
-    exact = brightness(standard_frames(bowl_views(0)[0], torch.device("cpu"))[0])
+    exact = brightness(standardised(bowl_views(0)[0], torch.device("cpu"))[0])
     # Views are given with no error in exposure or with 4%; estimating it from so small a pattern is good to about 1%.
-    assert (brightness(result.frames) / exact).std() < 0.015
+    assert (brightness(result.views) / exact).std() < 0.015
 
 
 def test_the_bowl_is_hollow_through_a_long_lens():
@@ -90,10 +90,10 @@ def test_the_bowl_is_hollow_through_a_long_lens():
     assert filled(result.shape, 0.36) < 0.02 and filled(result.shape, 0.465) > 0.97
 
 
-def test_views_of_a_changing_shape_raise_the_doubt():
+def test_views_of_a_changing_shape_raise_the_inconsistency():
     views, _ = bowl_views(0)
     rgba = views.rgba.copy()
     shifts = np.random.default_rng(0).integers(-3, 4, (20, SIZE // 8)).repeat(8, 1)
     for frame, row in np.ndindex(20, SIZE):
         rgba[frame, row] = np.roll(rgba[frame, row], shifts[frame, row], 0)
-    assert carved(replace(views, rgba=rgba), replace(SETTINGS, search=None, polish=()))[1].doubt > 0.004
+    assert carved(replace(views, rgba=rgba), replace(SETTINGS, sweep=None))[1].inconsistency > 0.004

@@ -35,7 +35,7 @@ def test_every_tensor_is_on_the_right_device_from_views_to_prop(perceptual):
             lambda renders, mask, orbit, generator: (renders * mask).mean(),
         )
         surface = reconstruct(
-            known_prop.views(), preset, guides, DEVICE, 0, ignore, lambda s: build_preview(s, options)
+            known_prop.views(), preset, guides, DEVICE, options, ignore, lambda s: build_preview(s, options)
         )
         assert surface.vertices.device == DEVICE
         (prop,) = build_props(surface, options)

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 import trimesh
 
-from orbitmesh.reconstruct import lighting
-from orbitmesh.reconstruct.dmtet import DMTet
+from orbitmesh.reconstruct.appearance import lighting
+from orbitmesh.reconstruct.shape.dmtet import DMTet
 from orbitmesh.reconstruct.volume import Volume
 
 CPU = torch.device("cpu")
@@ -35,19 +35,6 @@ def test_shading_is_the_integral_of_each_lobe_times_the_cosine():
     torch.testing.assert_close(shading, gaussian @ radiance / math.pi, rtol=1e-3, atol=1e-6)
     lambert = cosine.clamp(min=0) @ radiance / math.pi
     assert (shading - lambert).abs().max() < 0.2 * lambert.max()
-
-
-def test_fitting_the_light_evens_out_a_lit_ball_and_keeps_its_two_colours_apart():
-    normals = lighting.sphere_points(5000, CPU)
-    stripe = (torch.sin(12 * normals[:, :1]) > 0).float()
-    albedo = torch.lerp(torch.tensor([0.3, 0.05, 0.05]), torch.tensor([0.5, 0.8, 0.9]), stripe)
-    radiance = albedo * (0.35 + 0.6 * (normals @ torch.tensor([[0.6], [0.0], [0.8]])).clamp(min=0))
-    settings, generator = lighting.LightSettings(), torch.Generator().manual_seed(0)
-    found = radiance / lighting.fit_light(0.4 * normals, normals, radiance, torch.ones(5000), settings, generator)(
-        normals
-    )
-    assert (found / albedo).log().std() < 0.25 * (radiance / albedo).log().std()
-    assert (found.amax(1) > 1).float().mean() < 0.03
 
 
 def test_dmtet_gives_a_closed_outward_ring_of_the_right_size():

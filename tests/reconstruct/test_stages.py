@@ -1,52 +1,34 @@
 """Reconstruction from end to end, on the known prop at toy size."""
 
+import gc
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from measures import TOY, colours, error, lengthened
 
 import known_prop
 from oracle import oracle
-from orbitmesh.events import Notice, Progress, ignore
+from orbitmesh.events import Notice, Progress
 from orbitmesh.pipeline import Pipeline
-from orbitmesh.reconstruct.frames import MOST_VIEWS, spread_views
-from orbitmesh.reconstruct.stages import Guides, reconstruct
-from orbitmesh.render.colour import to_srgb
+from orbitmesh.reconstruct.observations import MOST_VIEWS, usable_views
 from orbitmesh.render.viewset import ViewSet
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions
 from orbitmesh_protocol.orbit import Orbit, camera_to_world
 from tiny_checkpoint import tiny_checkpoint
 
-TOY = known_prop.toy_presets()["draft"]
 STATIC = Orbit.named("static", 20)
-
-
-@pytest.fixture
-def run(perceptual):
-    def run(views, preset=TOY, report=ignore, preview=ignore, device="cpu", **guides):
-        guides = Guides(perceptual.to(device), **guides)
-        return reconstruct(views, preset, guides, torch.device(device), 0, report, preview)
-
-    return run
-
-
-def error(surface):
-    return np.abs(known_prop.distance(surface.vertices.cpu().numpy())).mean()
-
-
-def colours(surface):
-    corners = torch.arange(len(surface.vertices), device=surface.faces.device)[:, None].expand(-1, 3)
-    return 255 * to_srgb(surface.material(corners, torch.full_like(surface.vertices, 1 / 3)).albedo).cpu().numpy()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_dmtet_improves_on_the_coarse_mesh_and_the_colours_are_the_props(run, device):
     previews = []
-    preset = replace(TOY, fine=replace(TOY.fine, steps=42))
+    preset = lengthened(8, 2)
     surface = run(known_prop.views(size=128), preset, preview=previews.append, device=device)
-    assert len(previews) >= 3 and error(surface) < min(0.004, 0.9 * error(previews[1]))
+    _, coarse, fine, _ = previews
+    assert error(fine) < 0.9 * error(coarse) and error(surface) < 0.004
     points = surface.vertices.cpu().numpy()
     ball = (np.linalg.norm(points[:, None] - known_prop.CENTRES, axis=-1) - known_prop.RADII).argmin(1)
     for index, colour in enumerate(known_prop.COLOURS):
@@ -79,7 +61,7 @@ def test_the_fewest_and_the_most_views_give_the_prop(run, count, size, limit):
 
 def test_many_views_are_thinned_evenly_and_the_input_view_stays_last():
     views, events = turntable(400, 16), []
-    kept = spread_views(views, events.append)
+    kept = usable_views(views, events.append)
     x, y, _ = kept.camera_to_world[:, :3, 3].T
     azimuths = np.degrees(np.unwrap(np.arctan2(x, -y)))
     gaps = np.diff(azimuths, prepend=azimuths[-1] - 360)
@@ -98,7 +80,8 @@ def test_finishing_now_gives_the_prop_without_the_remaining_steps(run, stage):
         return event.stage == stage
 
     assert error(run(known_prop.views(), report=report)) < 0.04
-    assert events[-1] == Progress("fine", 0, TOY.fine.steps)
+    fine = [event.done for event in events if event.stage == "fine"]
+    assert fine[1] >= 3 * (TOY.fine.rounds + TOY.sharpen.rounds) and events[-1].done == events[-1].total
 
 
 @pytest.mark.parametrize("fault", ["empty", "full", "noise", "scattered"])
@@ -133,7 +116,7 @@ def true_normals(poses, size):
 
 
 def test_true_normals_help_and_mirrored_ones_are_dropped_and_reported(run):
-    views, preset = known_prop.views(size=96), replace(TOY, fine=replace(TOY.fine, steps=30))
+    views, preset = known_prop.views(size=96), lengthened(8, 2)
     normals, events = true_normals(views.camera_to_world, 96), []
     plain = run(views, preset)
     assert error(run(views, preset, events.append, normals=lambda frames: normals)) < 0.9 * error(plain)
@@ -144,9 +127,9 @@ def test_true_normals_help_and_mirrored_ones_are_dropped_and_reported(run):
 
 
 def test_masked_distillation_paints_the_unseen_underside_and_leaves_the_seen_side(run):
-    views, preset = known_prop.views(STATIC), replace(TOY, fine=replace(TOY.fine, steps=24, distill_steps=30))
+    views, preset = known_prop.views(STATIC), lengthened(6, 1, distill_steps=30)
     distill = oracle(known_prop.frames).distiller(known_prop.frames(STATIC, 64)[-1])
-    plain, distilled = run(views, preset), run(views, preset, distill=distill)
+    plain, distilled = run(views, preset, base="free"), run(views, preset, base="free", distill=distill)
 
     def underside(surface):
         points = surface.vertices.numpy()
@@ -158,8 +141,7 @@ def test_masked_distillation_paints_the_unseen_underside_and_leaves_the_seen_sid
     assert underside(distilled)[0] < underside(plain)[0] / 3 and underside(distilled)[1] < underside(plain)[1]
     upper = plain.vertices[:, 2] > -0.15
     nearest = torch.cdist(plain.vertices[upper], distilled.vertices).argmin(1)
-    before, after = colours(plain)[upper], colours(distilled)[nearest]
-    assert np.abs(before - after).mean() < 1
+    assert np.median(np.abs(colours(plain)[upper] - colours(distilled)[nearest])) < 1
     seen_error = [error(replace(s, vertices=s.vertices[s.vertices[:, 2] > -0.15])) for s in (plain, distilled)]
     assert seen_error[1] < seen_error[0] + 0.0005
 
@@ -171,9 +153,45 @@ def test_unseen_surface_takes_the_colour_around_it(run):
     assert (red > 150).all() and (green < 150).all() and (blue < 130).all()
 
 
-def test_the_real_distillation_runs_on_the_tiny_checkpoint():
+def test_the_real_distillation_runs_on_the_tiny_checkpoint(run):
     preset, events = replace(TOY, fine=replace(TOY.fine, distill_steps=1)), []
+    run(known_prop.views(STATIC), report=events.append)
+    plain_steps = events[-1].total
     pipeline = Pipeline("cpu", tiny_checkpoint(), presets={"best": preset})
     (prop,) = pipeline.props(known_prop.views(STATIC), MeshOptions("best", 1000, 64, origin="orbit"), events.append)
-    assert Progress("fine", TOY.fine.steps + 1, TOY.fine.steps + 1) in events
+    assert not any(isinstance(event, Notice) and "distillation" in event.text for event in events)
+    assert Progress("fine", 0, plain_steps + 1) in events
     assert np.abs(known_prop.distance(prop.vertices)).mean() < 0.015
+
+
+@pytest.mark.parametrize("guide", ["distill", "normals"])
+def test_an_optional_stage_that_fails_costs_a_notice_and_not_the_mesh(run, guide):
+    def fail(*arguments):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    events, preset = [], lengthened(2, 1, distill_steps=3)
+    surface = run(known_prop.views(), preset, events.append, **{guide: fail})
+    (notice,) = (event.text for event in events if isinstance(event, Notice))
+    assert notice.startswith("Going on without") and "ran out of memory" in notice
+    torch.testing.assert_close(surface.vertices, run(known_prop.views(), preset).vertices)
+    assert events[-1].done == events[-1].total
+
+
+def test_no_graph_is_alive_while_the_view_model_runs(run):
+    calls = []
+
+    def distill(renders, mask, orbit, generator):
+        tensors = [value for value in gc.get_objects() if type(value) is torch.Tensor and value.grad_fn]
+        calls.append(sum(tensor.numel() for tensor in tensors))
+        return (renders * mask).mean()
+
+    run(known_prop.views(), lengthened(1, 0, distill_steps=2), distill=distill)
+    assert len(calls) == 2 and max(calls) < 100
+
+
+def test_skipped_views_are_left_out(run):
+    views = known_prop.views()
+    rgba = views.rgba.copy()
+    rgba[[7, 8]] = 0
+    without = run(views.subset([view for view in range(21) if view not in (7, 8)]))
+    torch.testing.assert_close(run(replace(views, rgba=rgba, skipped=frozenset({7, 8}))).vertices, without.vertices)

@@ -1,24 +1,36 @@
-"""The Instant-NGP field that both stages train: albedo, and the coarse stage's change to the shape."""
+"""The Instant-NGP radiance field: the NeRF trains it, DMTet goes on with its colour, and it paints what no view saw."""
 
 import torch
+from jaxtyping import Float
 from torch import Tensor, nn
 
-from ..render.hashgrid import WIDTH, HashGrid
-from .volume import Volume
+from ..render.hashgrid import FEATURES, LEVELS, WIDTH, HashGrid
 
 _HIDDEN = 32
+_RADIUS = 0.7  # of the cube that it covers, in the standard frame
+_FINER_LEVELS_FADE = 0.6  # each level counts this much less than the one before, so that the field starts smooth
+_DENSITY_GAIN = 8.0
 
 
 class Field(nn.Module):
-    def __init__(self, box: Volume, generator: torch.Generator) -> None:
+    def __init__(self, mean_colour: Float[Tensor, " 3"], generator: torch.Generator) -> None:
         super().__init__()
-        device = box.values.device
-        self.corner, self.side = box.corner, box.extent.max()
+        device = mean_colour.device
+        self.mean_colour = mean_colour
         self.grid = HashGrid(device, generator)
-        self.hidden = nn.Parameter((torch.randn(WIDTH, _HIDDEN, generator=generator) / WIDTH**0.5).to(device))
+        self.fade = (_FINER_LEVELS_FADE ** torch.arange(LEVELS, device=device)).repeat_interleave(FEATURES)
+        self.hidden = nn.Parameter((torch.randn(WIDTH, _HIDDEN, generator=generator) / FEATURES**0.5).to(device))
         self.output = nn.Parameter((torch.randn(_HIDDEN, 4, generator=generator) / _HIDDEN**0.5).to(device))
 
-    def forward(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """Linear albedo [p, 3] and an outward push of -1 to 1 [p], at points [p, 3]."""
-        values = (self.grid((points - self.corner) / self.side) @ self.hidden).relu() @ self.output
-        return (values[:, :3] - 1).sigmoid() * 1.2, (0.2 * values[:, 3]).tanh()
+    def forward(self, points: Float[Tensor, "p 3"]) -> tuple[Float[Tensor, "p 3"], Float[Tensor, " p"]]:
+        """The lit colour in sRGB, and the logit of the density."""
+        features = self.grid(points / (2 * _RADIUS) + 0.5) * self.fade
+        values = (features @ self.hidden).relu() @ self.output
+        return self.mean_colour + values[:, :3], _DENSITY_GAIN * values[:, 3]
+
+    def optimiser(self, rate: float) -> torch.optim.Optimizer:
+        groups: list[dict] = [
+            {"params": self.grid.parameters()},
+            {"params": [self.hidden, self.output], "lr": rate / 5},
+        ]
+        return torch.optim.Adam(groups, lr=rate, betas=(0.8, 0.99), eps=1e-12, fused=True)

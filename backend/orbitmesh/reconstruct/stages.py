@@ -1,45 +1,54 @@
-"""Views to a dense surface: carve, NeRF, DMTet, distillation, colour."""
+"""Views to a master: carving, the NeRF, DMTet, distillation, sharpening, and the material."""
 
 import dataclasses
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.options import MeshOptions
 
 from ..events import Progress, Report
 from ..render.cameras import resize
 from ..render.fragments import Raster
-from ..render.mesh import blend, gather, unit, vertex_normals
 from ..render.viewset import ViewSet
-from .carve import CarveSettings, carve
-from .coarse import CoarseSettings, fit_nerf
-from .distill import Distill, distil
+from ..runtime.recovery import load_optional
+from .appearance.paint import PAINT_PARTS, PaintSettings, Sources, paint
+from .appearance.rough import rough_material
+from .distill import Distill, distil_step
 from .field import Field
-from .fine import FineSettings, Refinement
-from .frames import Frames, spread_views, standard_frames
-from .lighting import LightSettings
-from .losses import Targets
-from .normal_prior import PredictNormals, predicted_normals
+from .master import Master
+from .observations import Observations, standardised, usable_views
 from .perceptual import Perceptual
-from .projection import Albedo, Projection
-from .surface import Material, Surface
+from .shape.carve import CarveSettings, carve
+from .shape.drift import Drift
+from .shape.field_colour import FieldColour, FieldColourSettings
+from .shape.fine import FineSettings, Refinement
+from .shape.finish import finished_mesh
+from .shape.fit import STEPS_A_ROUND, ViewFit
+from .shape.hollows import open_hollows
+from .shape.nerf import NerfSettings, find_hollows
+from .shape.normal_prior import PredictNormals, predicted_normals
+from .shape.sharpen import SharpenSettings
+from .surface import Surface
 from .volume import NO_OBJECT, Volume
 
-_STEPS_A_PART = 20  # NeRF steps that take about as long as one part of carving
-_QUICK_PX, _FINAL_PX = 96, 384  # depth maps for the first light and the previews, and for the texture
-_ROUGHNESS = 0.8
-_LEAST_OVERLAP = 0.5  # of the hull with the silhouettes; real orbits give 0.9 or more
+_NERF_STEPS_A_ROUND = 80  # NeRF steps that take about as long as one round of carving
+_STEPS_A_PAINT_PART = 6  # likewise, steps of the fine stage
+_OVERLAP_PX, _LEAST_OVERLAP = 96, 0.5  # of the hull with the silhouettes; real orbits give 0.9 or more
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Preset:
     carve: CarveSettings
-    coarse: CoarseSettings
+    nerf: NerfSettings
     fine: FineSettings
-    light: LightSettings = dataclasses.field(default_factory=LightSettings)
+    sharpen: SharpenSettings
+    field_colour: FieldColourSettings = dataclasses.field(default_factory=FieldColourSettings)
+    paint: PaintSettings = dataclasses.field(default_factory=PaintSettings)
+    drift: bool = True
     predict_normals: bool = False
 
 
@@ -59,79 +68,121 @@ class _Counter:
         self.report, self.stage, self.total, self.done, self.hurry = report, stage, total, 0, hurry
         self(0)
 
-    def __call__(self, units: int = 1) -> bool:
+    def __call__(self, units: int = 1, report: Report | None = None) -> bool:
         self.done += units
-        self.hurry |= bool(self.report(Progress(self.stage, self.done, self.total)))
+        self.hurry |= bool((report or self.report)(Progress(self.stage, self.done, self.total)))
         return self.hurry
 
+    def skip_to(self, done: int) -> None:
+        if done > self.done:
+            self(done - self.done)
 
-def _check_solid(frames: Frames, vertices: Tensor, faces: Tensor) -> None:
-    drawn, shown = Raster(frames.cameras, vertices, faces, 96).covered, resize(frames.alpha, 96)[:, 0] > 0.5
+
+def _check_solid(views: Observations, shape: Volume) -> None:
+    drawn = Raster(views.cameras, *shape.mesh(), _OVERLAP_PX).covered
+    shown = resize(views.alpha, _OVERLAP_PX)[:, 0] > 0.5
     if (drawn & shown).sum() <= _LEAST_OVERLAP * (drawn | shown).sum():
         raise OrbitmeshError(NO_OBJECT)
 
 
-@torch.enable_grad()
+class _Reconstruction:
+    def __init__(
+        self,
+        preset: Preset,
+        guides: Guides,
+        seed: int,
+        report: Report,
+        show: Callable[[Observations, Tensor, Tensor], None],
+    ) -> None:
+        self.preset, self.guides, self.seed, self.report, self.show = preset, guides, seed, report, show
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def coarse(self, views: Observations) -> tuple[ViewFit, Volume]:
+        preset = self.preset
+        count = self.count = _Counter(
+            self.report, "coarse", (1 + preset.carve.rounds) * _NERF_STEPS_A_ROUND + preset.nerf.steps
+        )
+
+        def round_done(shape: Volume) -> bool:
+            if not count.done:
+                _check_solid(views, shape)
+                self.show(views, *shape.mesh())
+            return count(_NERF_STEPS_A_ROUND)
+
+        carved = carve(views, preset.carve, self.seed, round_done)
+        aligned, shape = carved.views, carved.shape
+        self.field = Field(aligned.rgba[:, :3].sum((0, 2, 3)) / aligned.alpha.sum(), self.generator)
+        if not count.hurry and (
+            hollows := find_hollows(aligned, shape, self.field, preset.nerf, self.generator, count)
+        ):
+            shape = open_hollows(carved, hollows, preset.carve.walls)
+        count.skip_to(count.total)
+        self.show(aligned, *shape.mesh())
+        return ViewFit(aligned, Drift(aligned.cameras, shape.mesh()[0], carved.inconsistency * preset.drift)), shape
+
+    def fine(self, fit: ViewFit, shape: Volume) -> Volume:
+        preset, guides = self.preset, self.guides
+        distill_steps = preset.fine.distill_steps * bool(guides.distill)
+        steps = (preset.fine.rounds + preset.sharpen.rounds) * STEPS_A_ROUND + distill_steps
+        count = self.count = _Counter(self.report, "fine", steps + PAINT_PARTS * _STEPS_A_PAINT_PART, self.count.hurry)
+        self.distilled = False
+        if count.hurry:
+            return shape
+        if guides.normals:
+            fit.normal_maps = load_optional(
+                "the normal prior", partial(predicted_normals, fit.views, *shape.mesh(), guides.normals), self.report
+            )
+        refinement = Refinement(fit, shape, preset.fine)
+        colour = FieldColour(self.field, fit, guides.perceptual, preset.field_colour, self.generator)
+
+        def step(colour_too: bool) -> None:
+            mesh = refinement.mesh() if colour_too else None
+            refinement.step()
+            if mesh:
+                colour.step(*mesh)
+
+        def distil(distill: Distill, report: Report) -> bool:
+            for _ in range(distill_steps):
+                distil_step(refinement, self.field, distill, self.generator)
+                step(colour_too=True)
+                if count(report=report):
+                    break
+            return True
+
+        while refinement.done < refinement.steps and not count.hurry:
+            step(colour_too=refinement.done % STEPS_A_ROUND == 0)
+            count()
+        self.show(fit.views, *refinement.mesh())
+        shape = refinement.tets.volume()
+        if guides.distill and distill_steps and not count.hurry:
+            self.distilled = bool(load_optional("score distillation", partial(distil, guides.distill), self.report))
+        return refinement.tets.volume() if self.distilled else shape
+
+
 def reconstruct(
-    views: ViewSet,
+    given: ViewSet,
     preset: Preset,
     guides: Guides,
     device: torch.device,
-    seed: int,
+    options: MeshOptions,
     report: Report,
     preview: Callable[[Surface], None],
-) -> Surface:
-    """The surface in the views' own frame. `preview` is handed the shape so far, about five times."""
-    generator = torch.Generator().manual_seed(seed)
-    count = _Counter(report, "coarse", preset.carve.parts * _STEPS_A_PART + preset.coarse.steps)
-    frames, centre, scale = standard_frames(spread_views(views, report), device)
+) -> Master:
+    """The master in the views' own frame. `preview` is handed the shape so far, four times."""
+    given = usable_views(given, report)
+    views, centre, scale = standardised(given, device)
 
-    def painted(frames: Frames, mesh: tuple[Tensor, Tensor], size: int) -> Albedo:
-        # Its own randomness, so that the result does not depend on whether previews are built.
-        return Albedo(Projection(frames, *mesh, size), preset.light, torch.Generator().manual_seed(seed))
+    def show(views: Observations, vertices: Tensor, faces: Tensor) -> None:
+        preview(Surface(centre + scale * vertices, faces, partial(rough_material, views, vertices, faces)))
 
-    def surface(mesh: tuple[Tensor, Tensor], albedo: Callable[[], Albedo]) -> Surface:
-        paint, normals = cache(albedo), cache(lambda: vertex_normals(*mesh))
-
-        def material(corners: Tensor, weights: Tensor) -> Material:
-            points, facing = (blend(gather(values, corners), weights) for values in (mesh[0], normals()))
-            ones = torch.ones_like(points[:, 0])
-            return Material(paint()(points, unit(facing)), _ROUGHNESS * ones, 0 * ones, ones)
-
-        return Surface(centre + scale * mesh[0], mesh[1], material)
-
-    def show(frames: Frames, mesh: tuple[Tensor, Tensor]) -> None:
-        preview(surface(mesh, lambda: painted(frames, mesh, _QUICK_PX)))
-
-    def carved(shape: Volume) -> bool:
-        if not count.done:
-            mesh = shape.mesh()
-            _check_solid(frames, *mesh)
-            show(frames, mesh)
-        return count(_STEPS_A_PART)
-
-    frames, shape, depths, doubt = carve(frames, preset.carve, seed, carved)
-    first = painted(frames, shape.mesh(), _QUICK_PX)
-    field = Field(shape, generator)
-    shape = fit_nerf(frames, shape, field, first.light, preset.coarse, generator, count)
-    mesh = shape.mesh()
-    preview(surface(mesh, lambda: first))
-
-    fine = preset.fine
-    count = _Counter(report, "fine", fine.steps + fine.distill_steps * bool(guides.distill), count.hurry)
-    normals = predicted_normals(frames, *mesh, guides.normals, report) if guides.normals and not count.hurry else None
-    refinement = Refinement(
-        Targets(frames, depths, normals, doubt), shape, field, first.light, guides.perceptual, fine, generator
-    )
-    while refinement.done < fine.steps and not count.hurry:
-        refinement.step()
-        count()
-        if refinement.done == fine.steps // 2:
-            preview(surface(refinement.mesh(), lambda: first))
-    mesh = refinement.mesh()
-    albedo = painted(frames, mesh, _FINAL_PX)
-    preview(surface(mesh, lambda: albedo))
-    if guides.distill and not count.hurry:
-        distil(refinement, albedo, guides.distill, generator, count)
-        mesh = refinement.mesh()
-    return surface(mesh, lambda: albedo)
+    run = _Reconstruction(preset, guides, options.seed, report, show)
+    with torch.no_grad():
+        fit, shape = run.coarse(views)
+        shape, count = run.fine(fit, shape), run.count
+        sharpen = dataclasses.replace(preset.sharpen, rounds=0) if count.hurry else preset.sharpen
+        vertices, faces = finished_mesh(fit, shape, options, sharpen, count)
+        show(fit.views, vertices, faces)
+        count.skip_to(count.total - PAINT_PARTS * _STEPS_A_PAINT_PART)
+        sources = Sources(fit.views, given.pictures, fit.drift.shifts(vertices), run.field, run.distilled)
+        material = paint(sources, vertices, faces, preset.paint, run.generator, partial(count, _STEPS_A_PAINT_PART))
+    return Master(centre + scale * vertices, faces, material)

@@ -8,13 +8,14 @@ from ..render.cameras import Cameras, sample
 from ..render.fragments import Raster
 
 FAR = 100.0
+_SPLAT_GAP = 0.03
 
 
 @torch.no_grad()
 def depth_maps(cameras: Cameras, vertices: Tensor, faces: Tensor, size: int) -> Tensor:
     """[views, 1, size, size], with `FAR` where the mesh is not."""
     maps = []
-    group = 8 if vertices.is_cuda else 1
+    group = len(cameras) if vertices.is_cuda else 1
     for first in range(0, len(cameras), group):
         raster = Raster(cameras[first : first + group], vertices, faces, size)
         pixels = raster.covered_pixels()
@@ -39,3 +40,17 @@ def nearest_around(depths: Tensor) -> Tensor:
 def unhidden(depths: Tensor, uv: Tensor, depth: Tensor, tolerance: float | Tensor) -> Tensor:
     """Whether no surface of `depths` stands in front of projected points: bool [views, p]."""
     return depth < sample(depths, uv, "nearest")[:, 0] + tolerance
+
+
+def cell_of(uv: Tensor, cells: int) -> Tensor:
+    """Flat indices into one grid of `cells` a side for each view."""
+    column, row = ((uv.clamp(-0.999, 0.999) + 1) * (cells / 2)).long().unbind(-1)
+    return (torch.arange(len(uv), device=uv.device)[:, None] * cells + row) * cells + column
+
+
+def splatted_depths(uv: Tensor, depth: Tensor, size: int) -> Tensor:
+    """Depth maps [views, 1, size, size] of points that lie closer together than a pixel. It needs no rasteriser."""
+    depths = depth.new_full((len(uv), 1, size, size), FAR)
+    depths.view(-1).scatter_reduce_(0, cell_of(uv, size).flatten(), depth.flatten(), "amin")
+    closed = -nearest_around(-nearest_around(depths))  # mends pixels that fell between points
+    return torch.where(depths > closed + _SPLAT_GAP, closed, depths)

@@ -1,5 +1,6 @@
 """Signed distances on a regular grid: negative inside, in world units."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +13,10 @@ from torch import Tensor
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
+from ..render.mesh import face_normals
+from .solvers import gaussian_matrix
+
+_SPECK = 0.002  # of the largest part's volume
 NO_OBJECT = (
     "The views do not show one solid object. Check that each has it on a plain or transparent backdrop and that "
     "the cameras are right; for generated views, try another seed."
@@ -65,6 +70,29 @@ class Volume:
         grid = Volume.over(low - margin, high + margin, cell)
         return grid.holding(self.at(grid.points()))
 
+    def holding_also(self, points: Tensor, margin: float) -> "Volume":
+        """The same nodes, and as many more as it takes to hold these points."""
+        low, high = points.aminmax(dim=0)
+        lacking = torch.stack([self.corner - low, high - self.corner - self.extent], 1) + margin
+        added = (lacking / self.cell).ceil().clamp(min=0)
+        values = F.pad(sealed(self.values, 3 * self.cell)[None], added.flip(0).flatten().long().tolist(), "replicate")
+        return Volume(values[0], self.corner - self.cell * added[:, 0], self.cell)
+
+    def resampled_for(self, faces: int, faces_per_cell_area: float) -> "Volume":
+        """On the grid that gives a mesh of about this many faces, with true distances."""
+        area = float(face_normals(*self.mesh()).norm(dim=1).sum()) / 2
+        cell = math.sqrt(area * faces_per_cell_area / faces)
+        return self.resampled(cell, margin=4 * cell + self.cell).redistanced()
+
+    def redistanced(self) -> "Volume":
+        """The same zero level, with true distances far from it too."""
+        inside = (self.values < 0).cpu().numpy()
+        cells = ndimage.distance_transform_edt(~inside) - ndimage.distance_transform_edt(inside) + inside - 0.5
+        far = blur(torch.from_numpy(cells).to(self.values))
+        slope = torch.stack(torch.gradient(self.values)).square().sum(0).sqrt()
+        near = (self.values / slope.clamp(min=0.3 * self.cell)).clamp(-2, 2)
+        return self.holding(self.cell * torch.lerp(near, far, (far.abs() - 1).clamp(0, 1)))
+
     def solid(self) -> "Volume":
         """Without specks, closed cavities, or a surface that runs into the grid's walls."""
         values = sealed(self.values, self.cell).cpu().numpy()
@@ -72,7 +100,7 @@ class Volume:
         if not count:
             raise OrbitmeshError(NO_OBJECT)
         sizes = np.bincount(parts.ravel())[1:]
-        inside = np.append(False, sizes > 0.002 * sizes.max())[parts]
+        inside = np.append(False, sizes > _SPECK * sizes.max())[parts]
         gaps, _ = ndimage.label(~inside)
         wrong = (gaps != gaps[0, 0, 0]) != (values < 0)
         values[wrong] = np.where(values[wrong] < 0, self.cell, -self.cell)
@@ -98,7 +126,5 @@ def sealed(values: Tensor, outside: float) -> Tensor:
 def blur(values: Tensor, cells: float = 0.72) -> Tensor:
     """A Gaussian filter along the last three axes, whose cost does not grow with its standard deviation `cells`."""
     for _ in range(3):
-        index = torch.arange(values.shape[-3], device=values.device)
-        kernel = F.threshold(torch.exp(-0.5 * ((index[:, None] - index) / cells) ** 2), 1e-3, 0)
-        values = torch.tensordot(values, kernel / kernel.sum(0), ([-3], [0]))
+        values = torch.tensordot(values, gaussian_matrix(values.shape[-3], cells, values.device), ([-3], [0]))
     return values

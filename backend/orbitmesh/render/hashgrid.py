@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from . import backends
 from .mesh import gather
 
-LEVELS, FEATURES, BASE_RESOLUTION, LOG2_TABLE = 5, 4, 16, 16
+LEVELS, FEATURES, BASE_RESOLUTION, LOG2_TABLE = 4, 4, 16, 16
 WIDTH = LEVELS * FEATURES
 _PRIMES = (1, 2654435761, 805459861)
 _RESOLUTIONS = [BASE_RESOLUTION << level for level in range(LEVELS)]

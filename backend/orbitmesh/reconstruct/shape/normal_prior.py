@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..events import Notice, Report
-from ..render.cameras import resize
-from ..render.fragments import Raster
-from ..render.mesh import vertex_normals
-from .frames import Frames
+from ...events import Notice, Report
+from ...render.cameras import resize
+from ...render.fragments import Raster
+from ...render.mesh import vertex_normals
+from ..observations import Observations
 
 # uint8 [views, h, w, 3] on white -> unit normals [views, h, w, 3]: x right, y up, z towards the camera.
 PredictNormals = Callable[[np.ndarray], np.ndarray]
@@ -22,14 +22,14 @@ _MOST_DISAGREEMENT_DEG = 30  # median; flipping one axis of a ball's normals giv
 
 @torch.no_grad()
 def predicted_normals(
-    frames: Frames, vertices: Tensor, faces: Tensor, predict: PredictNormals, report: Report
+    views: Observations, vertices: Tensor, faces: Tensor, predict: PredictNormals, report: Report
 ) -> Tensor | None:
     """World normals [views, 3, size, size], zero off the object and in views that disagree; None if most do."""
-    pictures = ((frames.rgba[:, :3] + 1 - frames.alpha).clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1)
+    pictures = ((views.rgba[:, :3] + 1 - views.alpha).clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1)
     local = torch.from_numpy(predict(pictures.cpu().numpy())).to(vertices.device)
-    normals = torch.einsum("vij,vhwj->vihw", frames.cameras.axes, local).nan_to_num() * (frames.alpha > 0.9)
+    normals = torch.einsum("vij,vhwj->vihw", views.cameras.axes, local).nan_to_num() * (views.alpha > 0.9)
 
-    raster = Raster(frames.cameras, vertices, faces, _COMPARE_PX)
+    raster = Raster(views.cameras, vertices, faces, _COMPARE_PX)
     pixels = raster.covered_pixels()
     own = raster.image(pixels, raster.fragments(pixels).interpolate(vertex_normals(vertices, faces)))
     cosines = F.cosine_similarity(own, resize(normals, _COMPARE_PX)).where(raster.covered, torch.nan)

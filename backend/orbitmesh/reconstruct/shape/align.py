@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..render.cameras import Cameras, pixel_uv, resize, sample
-from .frames import Frames
+from ...render.cameras import Cameras, pixel_uv, resize, sample
+from ..observations import Observations
 from .tracks import Tracks, feature_tracks, outline_tracks
 
 _KNOTS, _KNOT_SPAN = 5, 0.7  # the warp is a grid of Gaussian bumps over the middle of the frame
@@ -67,10 +67,11 @@ def _adjust(given: Cameras, tracks: Tracks, settings: AlignSettings) -> tuple[Te
 
         by_view = torch.cat([torch.linalg.cross(points[None, :, None], by_point), bumps], -1) * root[..., None]
         whiten = torch.linalg.inv(torch.linalg.cholesky(stiffness))
-        absorbed = torch.einsum("tki,vtmi->vtkm", whiten, by_point * root[..., None]) @ by_view
-        absorbed = absorbed.permute(1, 2, 0, 3).reshape(-1, solution.numel())  # what moving the points explains away
+        eliminated = torch.einsum("tki,vtmi->vtkm", whiten, by_point * root[..., None]) @ by_view
+        eliminated = eliminated.permute(1, 2, 0, 3).reshape(-1, solution.numel())
         rows = by_view.flatten(1, 2)
-        information = (torch.block_diag(*(rows.mT @ rows)) - absorbed.T @ absorbed).double()
+        # The Schur complement: what the tracks say of the views, once the points have explained what they can.
+        information = (torch.block_diag(*(rows.mT @ rows)) - eliminated.T @ eliminated).double()
         pull = (
             rows.mT @ (root * miss).flatten(1)[..., None]
         ).flatten().double() + information @ solution.flatten().double()
@@ -87,9 +88,9 @@ def _adjust(given: Cameras, tracks: Tracks, settings: AlignSettings) -> tuple[Te
     return solution[:, :3], solution[:, 3:].unflatten(1, (2, -1))
 
 
-def _gains(frames: Frames, tracks: Tracks) -> Tensor:
+def _gains(views: Observations, tracks: Tracks) -> Tensor:
     """The factor on each view's sRGB values that makes the tracked points equally bright in all."""
-    level = sample(frames.grey(max(frames.size // 6, 8)), tracks.seen)[:, 0].clamp(min=0.02).log()
+    level = sample(views.grey(max(views.size // 6, 8)), tracks.seen)[:, 0].clamp(min=0.02).log()
     measured = tracks.axes[:, :, 0, 0] * (level > -1.6)
     weight, offsets = measured, level.new_zeros(len(level))
     for _ in range(4):
@@ -103,29 +104,34 @@ def _gains(frames: Frames, tracks: Tracks) -> Tensor:
     return (-offsets).clamp(-0.15, 0.15).exp()
 
 
-def disagreement(frames: Frames, generator: torch.Generator) -> float:
+def view_inconsistency(views: Observations, generator: torch.Generator) -> float:
     """How far, in the world, the outlines still contradict each other, beyond what tracking error explains.
 
     It is 0 for renders of one object, even from wrong cameras once aligned, and about 0.005 for SV3D's views.
     """
-    uv, depth = frames.cameras.project(outline_tracks(frames, generator).points)
-    misses = (sample(frames.outline, uv)[:, 0] * depth / frames.cameras.focal).amax(0)
+    uv, depth = views.cameras.project(outline_tracks(views, generator).points)
+    misses = (sample(views.outline, uv)[:, 0] * depth / views.cameras.focal).amax(0)
     return max(float(misses.quantile(0.9)) - _EXPLAINED, 0)
 
 
 @torch.no_grad()
-def align(frames: Frames, depths: Tensor, settings: AlignSettings, generator: torch.Generator) -> tuple[Frames, bool]:
-    """Corrected frames, and whether they moved. Depth maps of the shape so far guide the tracking only."""
-    features = feature_tracks(frames, depths)
-    turns, warps = _adjust(frames.cameras, features + outline_tracks(frames, generator), settings)
-    rgba = frames.rgba.clone()
+def align(
+    views: Observations, depths: Tensor, settings: AlignSettings, generator: torch.Generator
+) -> tuple[Observations, bool]:
+    """Corrected views, and whether they moved. Depth maps of the shape so far guide the tracking only."""
+    features = feature_tracks(views, depths)
+    turns, warps = _adjust(views.cameras, features + outline_tracks(views, generator), settings)
+    rgba = views.rgba.clone()
     warped = bool(warps.abs().max() > _NEGLIGIBLE)
     if warped:
         shifts = resize(
-            (warps[:-1] @ _bumps(pixel_uv(48, rgba.device)).flatten(0, 1).T).unflatten(2, (48, 48)), frames.size
+            (warps[:-1] @ _bumps(pixel_uv(48, rgba.device)).flatten(0, 1).T).unflatten(2, (48, 48)), views.size
         )
-        grid = pixel_uv(frames.size, rgba.device) + shifts.permute(0, 2, 3, 1)
+        # A reference stays as it is, so that it still matches its full-size picture.
+        grid = pixel_uv(views.size, rgba.device) + shifts.permute(0, 2, 3, 1) * ~views.reference[:-1, None, None, None]
         rgba[:-1] = F.grid_sample(rgba[:-1], grid, "bicubic", "border", align_corners=False).clamp(0, 1)
     if settings.exposure:
-        rgba[:, :3] *= _gains(frames, features)[:, None, None, None]
-    return Frames(_turned(frames.cameras, turns), rgba), warped or bool(turns.abs().max() > _NEGLIGIBLE)
+        rgba[:, :3] *= _gains(views, features).masked_fill(views.reference, 1)[:, None, None, None]
+    return Observations(_turned(views.cameras, turns), rgba, views.reference), warped or bool(
+        turns.abs().max() > _NEGLIGIBLE
+    )

@@ -7,15 +7,17 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from ..render.cameras import pixel_uv
-from ..render.mesh import vertex_normals
-from .frames import Frames
-from .stereo import Depths
-from .volume import Volume, blur
+from ...render.mesh import vertex_normals
+from ..observations import Observations
+from ..volume import Volume, blur
+from .fusion import Depths
 
 _CELLS = 64
 _DEEP = 0.06  # a seen point this far behind the hull, along its ray, lies in a hollow
 _THICKEST = 0.07
+_THINNEST_CELLS = 2.5
+_THIN_QUANTILE = 0.3  # depths that are guesses err on the shallow side, which makes a wall seem thick
+_ALLOWANCE = 4  # added to the wall for each unit of inconsistency
 _MOUTH = 0.08  # the radius of a ball that must be able to roll in from outside
 _LEAST_SHARE = 0.004  # of all matched pixels, for a hollow to count
 _LEAST_AGREEMENT = 0.45  # vessels give 0.6 or more, and the hollows of solid props under 0.2
@@ -38,11 +40,15 @@ def _outside(hull: Volume, shape: Volume) -> tuple[np.ndarray, np.ndarray]:
     return points[outer], normals[outer]
 
 
-def continue_walls(frames: Frames, hull: Volume, shape: Volume, found: Depths, doubt: float) -> Volume:
-    """If what was seen of a hollow is a thin wall of even thickness, empties the rest of it to the same thickness."""
-    uv = pixel_uv(found.depth.shape[-1], found.depth.device).view(-1, 2)
+def continue_walls(
+    views: Observations, hull: Volume, shape: Volume, found: Depths, inconsistency: float, contents: bool = True
+) -> Volume:
+    """If what was seen of a hollow is a thin wall of even thickness, empties the rest of it to the same thickness.
+
+    With `contents`, whatever else the depths show stays too, such as a boat's seats.
+    """
     sure = found.confidence.flatten(1) > 0.5
-    seen, before = (frames.cameras.unproject(uv, found.depth.flatten(1) - back)[sure] for back in (0, _DEEP))
+    seen, before = (found.points(views.cameras, back)[sure] for back in (0, _DEEP))
     in_hollow = hull.at(before) < -hull.cell
     if in_hollow.sum() <= _LEAST_SHARE * len(in_hollow):
         return shape
@@ -55,9 +61,10 @@ def continue_walls(frames: Frames, hull: Volume, shape: Volume, found: Depths, d
     on_wall = (thickness < 1.5 * wall + 0.01) & ((outward[nearest] * rays).sum(1) > 0)  # the outer side faces away
     if wall > _THICKEST or on_wall.mean() < _LEAST_AGREEMENT:
         return shape
-    # Whatever else was seen stays too, such as a boat's seats.
+    if not contents:
+        return _emptied(shape, outside, max(float(np.quantile(thickness, _THIN_QUANTILE)), _THINNEST_CELLS * hull.cell))
     kept = np.concatenate([outside, _few(seen[~in_hollow]), inner[~on_wall]])
-    return _emptied(shape, kept, max(wall, 2.5 * hull.cell) + 4 * doubt)
+    return _emptied(shape, kept, max(wall, _THINNEST_CELLS * hull.cell) + _ALLOWANCE * inconsistency)
 
 
 def _emptied(shape: Volume, kept: np.ndarray, wall: float) -> Volume:

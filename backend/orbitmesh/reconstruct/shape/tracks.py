@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..render.cameras import pixel_uv, resize, sample
-from .frames import Frames
-from .visibility import FAR, unhidden, widened
+from ...render.cameras import pixel_uv, resize, sample
+from ..observations import Observations
+from ..visibility import FAR, unhidden, widened
 
 _TRACK_PX = 384
 _FEATURES, _OUTLINE_RAYS = 130, 60  # per view
@@ -41,16 +41,16 @@ def _follow(image: np.ndarray, other: np.ndarray, corners: np.ndarray) -> tuple[
     return there[:, 0], np.logical_and(found, returned)[:, 0] & (np.linalg.norm(back - corners, axis=2)[:, 0] < 0.4)
 
 
-def feature_tracks(frames: Frames, depths: Tensor) -> Tracks:
+def feature_tracks(views: Observations, depths: Tensor) -> Tracks:
     """Follows corners into neighbours that are first drawn onto the shape so far, which undoes their slant."""
-    cameras, device, size = frames.cameras, depths.device, min(frames.size, _TRACK_PX)
-    grey = frames.grey(size)
+    cameras, device, size = views.cameras, depths.device, min(views.size, _TRACK_PX)
+    grey = views.grey(size)
     detail = 128 + 400 * (grey - resize(resize(grey, size // 12), size))  # so that exposure does not matter
-    inner = resize(frames.outline, size) < -_WINDOW_PX / size / 2
+    inner = resize(views.outline, size) < -_WINDOW_PX / size / 2
     depths = widened(depths, 3)
     uv = pixel_uv(depths.shape[-1], device).view(-1, 2)
     tracks = Tracks(uv.new_zeros(0, 3), uv.new_zeros(len(cameras), 0, 2), uv.new_zeros(len(cameras), 0, 2, 2))
-    for view, others in enumerate(frames.neighbours):
+    for view, others in enumerate(views.neighbours):
         own = slice(view, view + 1)
         lands, _ = cameras[others].project(cameras[own].unproject(uv, depths[view].flatten(1)))
         lands = F.interpolate(lands.mT.unflatten(2, depths.shape[2:]), size, mode="bilinear")
@@ -71,7 +71,7 @@ def feature_tracks(frames: Frames, depths: Tensor) -> Tracks:
         points = cameras[own].unproject(start, depth)[0]
         landed = sample(lands, (ends + 0.5) * (2 / size) - 1).mT
         found &= unhidden(depths[others], *cameras[others].project(points), 0.03)
-        found &= sample(frames.outline[others], landed)[:, 0] < -2 * frames.pixel
+        found &= sample(views.outline[others], landed)[:, 0] < -2 * views.pixel
         seen, measured = uv.new_zeros(len(cameras), len(start), 2), uv.new_zeros(len(cameras), len(start))
         seen[others], measured[others] = landed, found.float()
         seen[view], measured[view] = start, 1
@@ -80,26 +80,26 @@ def feature_tracks(frames: Frames, depths: Tensor) -> Tracks:
     return tracks
 
 
-def outline_tracks(frames: Frames, generator: torch.Generator) -> Tracks:
+def outline_tracks(views: Observations, generator: torch.Generator) -> Tracks:
     """A ray through one view's outline touches the object, so somewhere it must be inside every other silhouette.
 
     Each ray is taken where it comes nearest to that, and measured against the outlines that it still misses.
     """
-    cameras, device, count = frames.cameras, frames.rgba.device, len(frames.cameras)
-    on_outline = (frames.outline.flatten(1).abs() < 0.6 * frames.pixel).cpu()
+    cameras, device, count = views.cameras, views.rgba.device, len(views.cameras)
+    on_outline = (views.outline.flatten(1).abs() < 0.6 * views.pixel).cpu()
     picks = [row.nonzero()[:, 0] if row.any() else torch.zeros(1, dtype=torch.long) for row in on_outline]
     chosen = torch.stack([p[torch.randint(len(p), (_OUTLINE_RAYS,), generator=generator)] for p in picks]).to(device)
-    start, _ = _onto_outline(frames, pixel_uv(frames.size, device).view(-1, 2)[chosen])
+    start, _ = _onto_outline(views, pixel_uv(views.size, device).view(-1, 2)[chosen])
     origins, rays = cameras.positions.repeat_interleave(_OUTLINE_RAYS, 0), cameras.rays(start).flatten(0, 1)
     depth = origins.norm(dim=1, keepdim=True)
     for reach in (0.6, 0.025):
         tried = depth + torch.linspace(-reach, reach, 48 if reach > 0.1 else 16, device=device)
         uv, _ = cameras.project((origins[:, None] + rays[:, None] * tried[..., None]).flatten(0, 1))
-        missed = sample(frames.outline, uv)[:, 0].clamp(min=0).square().sum(0).view_as(tried)
+        missed = sample(views.outline, uv)[:, 0].clamp(min=0).square().sum(0).view_as(tried)
         depth = tried.gather(1, missed.argmin(1, keepdim=True))
     points = origins + rays * depth
     uv, _ = cameras.project(points)
-    seen, normal = _onto_outline(frames, uv)
+    seen, normal = _onto_outline(views, uv)
     axes = torch.stack([normal * (((uv - seen) * normal).sum(-1, keepdim=True) > 0), torch.zeros_like(normal)], 2)
     ray = torch.arange(len(points), device=device)
     seen[ray // _OUTLINE_RAYS, ray] = start.view(count * _OUTLINE_RAYS, 2)
@@ -107,9 +107,9 @@ def outline_tracks(frames: Frames, generator: torch.Generator) -> Tracks:
     return Tracks(points, seen, axes)
 
 
-def _onto_outline(frames: Frames, uv: Tensor) -> tuple[Tensor, Tensor]:
+def _onto_outline(views: Observations, uv: Tensor) -> tuple[Tensor, Tensor]:
     """The nearest points of each view's outline to uv [views, p, 2], and the outward normals there."""
-    steps = 1.5 * frames.pixel * torch.eye(2, device=uv.device)
-    slope = torch.cat([sample(frames.outline, uv + step) - sample(frames.outline, uv - step) for step in steps], 1)
+    steps = 1.5 * views.pixel * torch.eye(2, device=uv.device)
+    slope = torch.cat([sample(views.outline, uv + step) - sample(views.outline, uv - step) for step in steps], 1)
     normal = F.normalize(slope.mT, dim=-1)
-    return uv - normal * sample(frames.outline, uv).mT, normal
+    return uv - normal * sample(views.outline, uv).mT, normal

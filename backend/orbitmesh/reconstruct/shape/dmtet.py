@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from orbitmesh_protocol.errors import OrbitmeshError
 
-from ..render.mesh import gather
-from .volume import NO_OBJECT, Volume, sealed
+from ...render.mesh import gather
+from ..volume import NO_OBJECT, Volume, sealed
 
 FACES_PER_CELL_AREA = 9.0  # measured on spheres
-_BAND_CELLS = 3
-_SMOOTH_CELLS = (2.5, 6.0)  # coarser grids whose sum moves the surface evenly
+_BAND_CELLS = 5
+_SMOOTH_CELLS = (2.0, 5.0)  # coarser grids whose sum moves the surface evenly
 _END = 0.03  # crossings stay this far from an edge's ends, so that no face collapses
 _SHIFT_CELLS = 0.3  # too little to turn a tetrahedron inside out
 _BITS = np.array([[corner >> 2, corner >> 1 & 1, corner & 1] for corner in range(8)])

@@ -1,0 +1,1 @@
+"""Views and a shape to a material: colour without the light, roughness, metalness and occlusion."""

@@ -1,0 +1,57 @@
+"""Painting what no view saw: the tone of the surface around it, and the grain of a like patch that a view did see."""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from ..geometry import Geometry
+from ..solvers import blur_images, conjugate_gradient, take
+from .rectify import Rectified
+
+GRAIN_PX = 64
+_HELD = 0.05  # how firmly seen vertices keep their colour: weakly, so that their pattern does not run on in streaks
+_SOLVER_STEPS = 50
+_GRAIN_BLUR_PX, _STRONGEST_GRAIN = 6.0, 0.5
+_LIKE_COLOUR = 0.12  # in sRGB
+_STRUCTURE_COST = 0.5
+
+
+def continued(
+    mesh: Geometry,
+    colours: Float[Tensor, "3 n"],
+    known: Float[Tensor, " n"],
+    guess: Float[Tensor, "3 n"],
+    belief: float,
+) -> Float[Tensor, "3 n"]:
+    """The `known` colours, spread along the surface. Far from them the `guess` takes over, as soon as `belief` says."""
+    topology, held = mesh.topology, _HELD * known
+    diagonal = (held + belief + 1) * topology.valence
+
+    def product(values: Tensor) -> Tensor:
+        return diagonal * values - topology.at_vertices(
+            take(values, topology.corners).mean(1, keepdim=True).expand(-1, 3, -1)
+        )
+
+    target = (held * colours + belief * guess) * topology.valence
+    return conjugate_gradient(product, target, diagonal, _SOLVER_STEPS, torch.lerp(guess, colours, known)).clamp(min=0)
+
+
+def grain_like(views: Rectified, colour: Float[Tensor, " 3"]) -> Float[Tensor, "3 side side"]:
+    """Fine detail as a logarithm, from the patch of any view that is nearest this sRGB colour and most even."""
+    size = views.colours.shape[-1]
+    side = max(GRAIN_PX * size // 576 // 8, 1) * 8
+    blocks = F.avg_pool2d(views.colours, side // 8)
+    inside = F.interpolate(views.inside, blocks.shape[-1], mode="area") > 2
+    pooled = F.avg_pool2d(torch.cat([blocks, blocks.square(), inside], 1), 8, 1)
+    mean, square, within = pooled.split(3, 1)
+    structure = (square - mean.square()).sum(1).clamp(min=0).sqrt()
+    cost = (mean - colour[:, None, None]).norm(dim=1) + structure / _STRUCTURE_COST + 10 * (1 - within[:, 0])
+    view, row, column = (int(index) for index in torch.unravel_index(cost.argmin().cpu(), cost.shape))
+    top, left = row * (side // 8), column * (side // 8)
+    patch = (views.colours[view, :, top : top + side, left : left + side] + 0.05).log()
+    return (2.2 * (patch - blur_images(patch, _GRAIN_BLUR_PX * size / 576))).clamp(-_STRONGEST_GRAIN, _STRONGEST_GRAIN)
+
+
+def likeness(colours: Float[Tensor, "3 n"], colour: Float[Tensor, " 3"]) -> Float[Tensor, " n"]:
+    return torch.exp(-0.5 * (colours - colour[:, None]).square().sum(0) / _LIKE_COLOUR**2)

@@ -1,0 +1,1 @@
+"""Views to a shape: carving, the NeRF, DMTet, and sharpening."""

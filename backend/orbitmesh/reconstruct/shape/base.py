@@ -1,0 +1,35 @@
+"""A flat base. Cameras that never go below a prop leave a keel or a cone under it, which no view saw."""
+
+import torch
+from torch import Tensor
+
+from ...render.cameras import pixel_uv
+from ..observations import Observations
+from ..visibility import FAR, depth_maps
+from ..volume import Volume
+
+_SIZE = 192
+_LOWEST_SHARE = 0.006  # of a view's pixels; the very lowest may graze the keel
+_ACROSS_VIEWS = 0.4  # the quantile of the views' lowest edges that is taken
+_BELOW_FLOOR = 0.05  # a camera this much lower than the floor sees the underside
+_LEVELLING = 0.025  # an underside this close to the floor is brought down to it
+
+
+def floor_height(views: Observations, shape: Volume) -> float | None:
+    """The height of the prop's lowest seen edge, or None if a view saw its underside."""
+    size = min(_SIZE, views.size)
+    depths = depth_maps(views.cameras, *shape.mesh(), size).flatten(1)
+    heights = views.cameras.unproject(pixel_uv(size, depths.device).view(-1, 2), depths)[..., 2]
+    lowest = heights.where(depths < FAR, torch.nan).nanquantile(_LOWEST_SHARE, dim=1)
+    floor = float(lowest.nanquantile(_ACROSS_VIEWS))
+    return floor if views.cameras.positions[:, 2].min() > floor - _BELOW_FLOOR else None
+
+
+def standing_on(shape: Volume, floor: float) -> Volume:
+    """Without what is below the floor, and with what is just above it brought down."""
+    heights: Tensor = shape.corner[2] + shape.cell * torch.arange(shape.values.shape[2], device=shape.values.device)
+    low = heights < floor + _LEVELLING
+    # The footprint narrows a little on the way down, so that a rounded edge stays within the outlines.
+    footprint = shape.values[..., int(low.sum().clamp(max=len(low) - 1)), None] + 0.4 * (floor + _LEVELLING - heights)
+    values = torch.where(low, torch.minimum(shape.values, footprint), shape.values)
+    return shape.holding(torch.maximum(values, floor - heights))

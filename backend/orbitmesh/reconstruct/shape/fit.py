@@ -1,0 +1,83 @@
+"""What DMTet and sharpening share: the views' pull on a mesh, with the drift kept up to date as the mesh improves."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from ...render.cameras import sample
+from ..observations import Observations
+from ..solvers import add_up
+from .drift import Drift
+from .evidence import Evidence, Residuals, Targets
+
+STEPS_A_ROUND = 3  # between updates of the visibility and the drift
+
+_SIZE = 288  # pixels at which views are compared
+_TOLERANCE = 3.5  # the Cauchy loss's scale, as a multiple of the misalignment
+_FIRST_MISALIGNMENT, _LEAST_MISALIGNMENT, _USUAL_MISALIGNMENT = 0.004, 0.0004, 0.002
+_OUTLINE_WEIGHT = 9.0
+_CAUTION = 1.0
+
+
+class Pull(NamedTuple):
+    """For each vertex, the normal equations of its move outward, and how steeply the colour changes there."""
+
+    hessian: Float[Tensor, " n"]
+    gradient: Float[Tensor, " n"]
+    edges: Float[Tensor, " n"]
+
+
+class ViewFit:
+    def __init__(
+        self, views: Observations, drift: Drift, normal_maps: Float[Tensor, "views 3 size size"] | None = None
+    ) -> None:
+        self.views, self.drift, self.normal_maps = views, drift, normal_maps
+        self.misalignment = views.rgba.new_tensor(_FIRST_MISALIGNMENT)
+        self.predicted_normals: Float[Tensor, "n 3"] | None = None
+        self._targets: dict[float, Targets] = {}
+        self._last: tuple[Tensor, Tensor, list[Residuals]] | None = None
+
+    @property
+    def caution(self) -> Float[Tensor, ""]:
+        """How much the priors should count: 1 for views that disagree as SV3D's usually do, and less for renders."""
+        return (self.misalignment / _USUAL_MISALIGNMENT) ** _CAUTION
+
+    def look(
+        self,
+        vertices: Tensor,
+        normals: Tensor,
+        areas: Tensor,
+        blur_px: float,
+        stride: int = 1,
+        restored: Bool[Tensor, " n"] | None = None,
+    ) -> None:
+        """Starts a round: moves the drift by what was last measured, and finds which views see which vertices."""
+        if self._last:
+            self.drift.update(*self._last)
+        if blur_px not in self._targets:
+            self._targets = {blur_px: Targets.of(self.views, _SIZE, blur_px)}
+        self.evidence = Evidence(
+            self._targets[blur_px], vertices, normals, areas, self.drift.shifts(vertices), stride, restored
+        )
+        if self.normal_maps is not None:
+            votes = self.seen_in(self.normal_maps, vertices) * self.evidence.seen_weight
+            self.predicted_normals = F.normalize(add_up(votes, self.evidence.seen, len(vertices)).T, dim=1)
+
+    def seen_in(self, maps: Float[Tensor, "views c size size"], vertices: Tensor) -> Float[Tensor, "c views p"]:
+        uv, _ = self.views.cameras.project(rearrange(self.evidence.seen_points(vertices), "xyz v p -> v p xyz"))
+        return sample(maps, uv).transpose(0, 1)
+
+    @torch.no_grad()
+    def measure(self, vertices: Float[Tensor, "n 3"], normals: Float[Tensor, "n 3"]) -> Pull:
+        tolerance = _TOLERANCE * self.misalignment
+        photo = self.evidence.photo(vertices, normals, tolerance)
+        outlines = self.evidence.outlines(vertices, normals, tolerance)
+        outlines = outlines._replace(weight=outlines.weight * _OUTLINE_WEIGHT)
+        self.misalignment = photo.misalignment.clamp(min=_LEAST_MISALIGNMENT)
+        self._last = vertices, normals, [photo.residuals, outlines]
+        hessian, gradient = photo.residuals.normal_equations(len(vertices)) + outlines.normal_equations(len(vertices))
+        return Pull(hessian, gradient, photo.edges)

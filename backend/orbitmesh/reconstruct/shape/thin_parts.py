@@ -1,0 +1,88 @@
+"""Putting back what a reference shows and the shape lacks: a leg or a handle that generated views drew elsewhere.
+
+Each missing pixel gets the depth that the other outlines object to least, and there a ball as wide as the part is.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from ...render.cameras import pixel_uv, resize, sample
+from ...render.fragments import Raster
+from ..observations import Observations
+from ..solvers import masked_blur
+from ..volume import Volume
+
+_SIZE = 288
+_FORGIVEN_PX, _OVERLAP_PX = 2, 4  # a gap that the outline's own pull closes; how far a new part reaches into the old
+_DEPTHS, _DEPTH_RANGE = 96, 0.62
+_MOST_OBJECTION = 0.03  # from one view, in the world
+_NEAR_VIEW_WIDTH = 0.8  # between unit view directions; views near the reference are believed most
+_ATTACHMENT = 0.08  # the cost of distance from the shape, beside an outline's 1
+_VOTE_PX, _SMOOTH_PX = 3.0, 2.5
+_RADII = (0.006, 0.03)
+_MOST_BALLS = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Balls:
+    centres: Float[Tensor, "b 3"]
+    radii: Float[Tensor, " b"]
+
+    def distance(self, points: Float[Tensor, "p 3"]) -> Float[Tensor, " p"]:
+        parts = points.split((1 << 24) // len(self.radii) if points.is_cuda else 512)
+        return torch.cat([(torch.cdist(part, self.centres) - self.radii).amin(1) for part in parts])
+
+
+def _grown(mask: Tensor, pixels: int) -> Tensor:
+    return F.max_pool2d(mask.float(), 2 * pixels + 1, 1, pixels) > 0
+
+
+def missing_parts(views: Observations, shape: Volume, view: int) -> Balls | None:
+    size, device = min(_SIZE, views.size), shape.values.device
+    own, scale = views.cameras[view : view + 1], size / _SIZE
+    inside = -resize(views.outline[view : view + 1], size)
+    drawn = Raster(own, *shape.mesh(), size).covered[None]
+    missing = (inside > 0) & ~_grown(drawn, max(round(_FORGIVEN_PX * scale), 1))
+    region = _grown(missing, max(round(_OVERLAP_PX * scale), 2)) & (inside > 0)
+    pixels = region.flatten().nonzero()[:, 0]
+    if not len(pixels):
+        return None
+
+    rays = own.rays(pixel_uv(size, device).view(-1, 2)[pixels])[0]
+    tried = own.positions.norm() + torch.linspace(-_DEPTH_RANGE, _DEPTH_RANGE, _DEPTHS, device=device)
+    points = (own.positions + rays * tried[:, None, None]).flatten(0, 1)
+    uv, depth = views.cameras.project(points)
+    objection = (sample(views.outline, uv)[:, 0] * depth / own.focal).clamp(-0.1 * _MOST_OBJECTION, _MOST_OBJECTION)
+    directions = F.normalize(views.cameras.positions, dim=1)
+    belief = 0.2 + torch.exp(-0.5 * ((directions - directions[view]).norm(dim=1) / _NEAR_VIEW_WIDTH) ** 2)
+    beyond_grid = (points - points.clamp(shape.corner, shape.corner + shape.extent)).norm(dim=1)
+    cost = belief @ objection / belief.sum() + _ATTACHMENT * (shape.at(points) + beyond_grid).clamp(min=-0.01)
+
+    def pooled(values: Tensor, pixels_wide: float) -> Tensor:
+        image = values.new_zeros(len(values), size * size).index_copy(1, pixels, values).view(1, -1, size, size)
+        return masked_blur(image, region.float(), pixels_wide * scale).view(len(values), -1)[:, pixels]
+
+    best = pooled(tried[pooled(cost.view(_DEPTHS, -1), _VOTE_PX).argmin(0)][None], _SMOOTH_PX)[0]
+    radii = (inside.flatten()[pixels] * best / own.focal).clamp(max=_RADII[1])
+    # Balls that are too small for the grid would bead a part's edge. Only a part's middle may have its ball enlarged.
+    middle = (inside >= F.max_pool2d(inside, 3, 1, 1) - 1 / size).flatten()[pixels]
+    kept = (middle | (radii >= _RADII[0])).nonzero()[:, 0]
+    kept = kept[:: len(kept) // _MOST_BALLS + 1]
+    if not len(kept):
+        return None
+    return Balls((own.positions + rays * best[:, None])[kept], radii[kept].clamp(min=max(_RADII[0], 0.9 * shape.cell)))
+
+
+def with_balls(shape: Volume, balls: Balls) -> Volume:
+    shape = shape.holding_also(balls.centres, margin=_RADII[1] + 3 * shape.cell)
+    nodes = ((balls.centres - shape.corner) / shape.cell).round().long().unbind(1)
+    near = torch.zeros_like(shape.values).index_put_(nodes, torch.ones_like(balls.radii))[None]
+    reach = int(_RADII[1] / shape.cell) + 2
+    for kernel in ((2 * reach + 1, 1, 1), (1, 2 * reach + 1, 1), (1, 1, 2 * reach + 1)):
+        near = F.max_pool3d(near, kernel, 1, [side // 2 for side in kernel])
+    index = near.flatten().nonzero()[:, 0]
+    return shape.holding(shape.values.flatten().scatter_reduce(0, index, balls.distance(shape.points(index)), "amin"))

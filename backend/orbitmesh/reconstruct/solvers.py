@@ -1,0 +1,63 @@
+"""Sparse linear algebra and filters that never wait for the device."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, Int
+from torch import Tensor
+
+_TINY = 1e-30
+
+
+def conjugate_gradient(
+    product: Callable[[Tensor], Tensor], target: Tensor, diagonal: Tensor, steps: int, start: Tensor | None = None
+) -> Tensor:
+    """Approaches the x for which `product(x)` is `target`, preconditioned by the matrix's `diagonal`."""
+    x, residual = (torch.zeros_like(target), target) if start is None else (start, target - product(start))
+    direction = residual / diagonal
+    size = (residual * direction).sum() + _TINY
+    for _ in range(steps):
+        change = product(direction)
+        step = size / ((direction * change).sum() + _TINY)
+        x, residual = torch.addcmul(x, step, direction), torch.addcmul(residual, step, change, value=-1)
+        scaled = residual / diagonal
+        size, before = (residual * scaled).sum() + _TINY, size
+        direction = torch.addcmul(scaled, size / before, direction)
+    return x
+
+
+def take(values: Float[Tensor, "c n"], index: Int[Tensor, "..."]) -> Float[Tensor, "c ..."]:
+    """`values[:, index]`. Channels come first, so that a CPU's vector units run along the points."""
+    return values.gather(1, index.flatten().expand(len(values), -1)).view(len(values), *index.shape)
+
+
+def add_up(values: Float[Tensor, "c ..."], index: Int[Tensor, "..."], count: int) -> Float[Tensor, "c count"]:
+    """The transpose of `take`."""
+    sums = values.new_zeros(len(values), count)
+    return sums.scatter_add_(1, index.flatten().expand(len(values), -1), values.flatten(1))
+
+
+def gaussian_matrix(count: int, deviation: float, device: torch.device) -> Float[Tensor, "count count"]:
+    """Blurs the last axis of what it multiplies, at a cost that does not grow with the `deviation`."""
+    index = torch.arange(count, device=device)
+    kernel = F.threshold(torch.exp(-0.5 * ((index[:, None] - index) / deviation) ** 2), 1e-3, 0)
+    return kernel / kernel.sum(0)
+
+
+def blur_images(images: Float[Tensor, "*batch size size"], pixels: float) -> Float[Tensor, "*batch size size"]:
+    kernel = gaussian_matrix(images.shape[-1], pixels, images.device)
+    return kernel.T @ (images @ kernel)
+
+
+def masked_blur(
+    images: Float[Tensor, "n c size size"], weight: Float[Tensor, "n 1 size size"], pixels: float
+) -> Tensor:
+    """A blur that takes from each pixel only as much as its `weight`."""
+    blurred = blur_images(torch.cat([images * weight, weight], 1), pixels)
+    return blurred[:, :-1] / (blurred[:, -1:] + 1e-6)
+
+
+def smoothstep(values: Tensor, low: float, high: float) -> Tensor:
+    x = ((values - low) / (high - low)).clamp(0, 1)
+    return x * x * (3 - 2 * x)
