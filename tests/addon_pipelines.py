@@ -24,7 +24,9 @@ CRATE_TEXTURES = {
 def small_views(pipeline, size):
     """The add-on always asks for SV3D's own 576 px, which is more than a test has time for."""
     views = pipeline.views
-    pipeline.views = lambda picture, orbit, options, report: views(picture, orbit, replace(options, size=size), report)
+    pipeline.views = lambda picture, orbit, options, report, **more: views(
+        picture, orbit, replace(options, size=size), report, **more
+    )
     return pipeline
 
 
@@ -64,8 +66,8 @@ class _Faulty(LightPipeline):
             report(Progress("download", 3 * 10**9, 9 * 10**9))
             time.sleep(0.01)
 
-    def props(self, views, options, report):
-        props = super().props(views, options, report)
+    def bake(self, master, options, report, onto=None):
+        props = super().bake(master, options, report, onto)
         if options.topology == "quads":
             props = [crate()] + [replace(crate(), hulls=())] * options.lods
         matrix = placement(props[0].vertices, options.origin, options.height)

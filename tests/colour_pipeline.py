@@ -116,7 +116,7 @@ class ColourPipeline:
         if "prepare" in self.faults:
             raise OrbitmeshError("The weights are missing.")
 
-    def views(self, picture, orbit, options, report=ignore):
+    def views(self, picture, orbit, options, report=ignore, also=(), as_is=False):
         colour = colour_of(decode_picture(picture)[32, 32])
         self.journal.add("views", colour=colour, options=vars(options), elevations=orbit.elevations_deg)
         for step in range(options.step_count + 1):
@@ -124,6 +124,17 @@ class ColourPipeline:
         return square_views(colour, orbit)
 
     def props(self, views, options, report=ignore):
+        return self.bake(self.master(views, options, report), options, report)
+
+    def bake(self, master, options, report=ignore, onto=None):
+        self.journal.add("bake", options=vars(options), onto=onto and len(onto.faces))
+        return [octahedron(master.decode())] * (options.lods + 1)
+
+    def dense(self, master, options, report=ignore):
+        self.journal.add("dense")
+        return octahedron(master.decode())
+
+    def master(self, views, options, report=ignore):
         colour = colour_of(views.rgba[-1, 32, 32])
         first = not self.journal.calls("props", colour=colour)
         self.journal.add(
@@ -131,6 +142,7 @@ class ColourPipeline:
             colour=colour,
             options=vars(options),
             poses=views.camera_to_world.round(4).tolist(),
+            references=sorted(views.references),
             skipped=sorted(views.skipped),
             pictures={view: len(picture) for view, picture in views.pictures.items()},
         )
@@ -150,7 +162,7 @@ class ColourPipeline:
             raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB.\nSee the documentation.")
         report(Notice(f"The prop is [{colour}]."))
         report(Progress("fine", 2, 2))
-        return [octahedron(colour)] * (options.lods + 1)
+        return colour.encode()
 
 
 class _Gpu(str):

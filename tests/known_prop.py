@@ -95,7 +95,7 @@ class KnownViews:
 
     variant = "sv3d_p"
 
-    def sample(self, image, orbit, *, steps, sampler, seed, report):
+    def sample(self, image, orbit, *, steps, sampler, seed, report, held=None):
         from orbitmesh.events import Progress
 
         for step in range(steps + 1):

@@ -6,6 +6,7 @@ A mesh job's seed picks its behaviour. Stages that begin and end are logged in t
 import io
 import os
 import time
+from dataclasses import replace
 from enum import IntEnum
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +20,8 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions, ViewOptions
 from orbitmesh_protocol.orbit import FRAMES, Orbit
 from orbitmesh_protocol.prop import Prop
+
+MASTER_BYTES = 20_000
 
 
 class Act(IntEnum):
@@ -71,16 +74,31 @@ class LightPipeline:
     def prepare(self, view_options, mesh_options, report):
         self._log("prepare")
 
-    def views(self, picture, orbit, options, report):
+    def cutout(self, picture, report, as_is):
+        return np.array(Image.open(io.BytesIO(picture)).convert("RGBA"))
+
+    def redraw(self, views, numbers, options, report):
+        rgba = views.rgba.copy()
+        drawn = [view for view in numbers if not views.is_reference(view)]
+        rgba[drawn] = np.roll(rgba[drawn], 1 + options.seed % 7, 1)
+        self._log("redraw")
+        return replace(views, rgba=rgba, skipped=views.skipped - set(drawn))
+
+    def views(self, picture, orbit, options, report, also=(), as_is=False):
         cutout = np.array(Image.open(io.BytesIO(picture)).convert("RGBA").resize((options.size,) * 2))
         report(Cutout(cutout))
         report(Notice("The views are stand-ins."))
         for step in range(4):
             report(Progress("views", step, 3))
         self._log("views")
-        return ViewSet(np.stack([np.roll(cutout, view, 1) for view in range(FRAMES)]), orbit.camera_to_world())
+        rgba = np.stack([np.roll(cutout, view, 1) for view in range(FRAMES)])
+        references = frozenset(orbit.nearest_view(each.azimuth_deg) for each in also)
+        return ViewSet(rgba, orbit.through([each.place for each in also]).camera_to_world(), references=references)
 
     def props(self, views, options, report):
+        return self.bake(self.master(views, options, report), options, report)
+
+    def master(self, views, options, report):
         for step in range(3):
             report(Progress("coarse", step, 3))
             report(Preview(lambda step=step: tetrahedron(step + 1)))
@@ -97,6 +115,23 @@ class LightPipeline:
                 raise OrbitmeshError("The views show no object.")
             case Act.BUG:
                 raise ZeroDivisionError("division by zero")
-        props = [tetrahedron(views.rgba[-1].mean() / 2**lod, options.texture_size) for lod in range(options.lods + 1)]
+        self._log("master")
+        return f"{views.rgba[-1].mean()}".encode().ljust(MASTER_BYTES)
+
+    def bake(self, master, options, report, onto=None):
+        report(Progress("asset", 0, 1))
+        props = [tetrahedron(_scale(master) / 2**lod, options.texture_size) for lod in range(options.lods + 1)]
+        if onto:
+            uvs = np.resize(props[0].uvs, (len(onto.faces), 3, 2)) if onto.uvs is None else onto.uvs
+            props[0] = Prop(onto.vertices, onto.faces, uvs, props[0].textures, onto.normals, onto.polygon_sizes)
         self._log("props")
         return props
+
+    def dense(self, master, options, report):
+        return tetrahedron(_scale(master))
+
+
+def _scale(master):
+    if len(master) != MASTER_BYTES:
+        raise OrbitmeshError("This is not a master.")
+    return float(master)

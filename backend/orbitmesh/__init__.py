@@ -12,13 +12,19 @@ from .runtime.threads import wait_passively
 if TYPE_CHECKING:
     from orbitmesh_protocol.orbit import Orbit
 
+    from .inputs.also import Also
     from .pipeline import Pipeline
     from .sv3d.model import SV3D
 
-__all__ = ["SV3D", "MeshOptions", "Orbit", "OrbitmeshError", "Pipeline", "ViewOptions", "__version__"]
+__all__ = ["SV3D", "Also", "MeshOptions", "Orbit", "OrbitmeshError", "Pipeline", "ViewOptions", "__version__"]
 
 # Imported at first use, so that the command line and the server start without torch.
-_HOMES = {"SV3D": "orbitmesh.sv3d.model", "Pipeline": "orbitmesh.pipeline", "Orbit": "orbitmesh_protocol.orbit"}
+_HOMES = {
+    "SV3D": "orbitmesh.sv3d.model",
+    "Pipeline": "orbitmesh.pipeline",
+    "Orbit": "orbitmesh_protocol.orbit",
+    "Also": "orbitmesh.inputs.also",
+}
 
 wait_passively()
 

@@ -40,7 +40,14 @@ class Notice:
     text: str
 
 
-Event = Progress | Cutout | Preview | Notice
+@dataclass(frozen=True)
+class Suspects:
+    """The views that agree least with the rest, worst first. Often there are none."""
+
+    views: tuple[int, ...]
+
+
+Event = Progress | Cutout | Preview | Notice | Suspects
 
 # The callback cancels by raising. It returns True to ask for the best mesh so far, without further optimisation.
 Report = Callable[[Event], bool | None]

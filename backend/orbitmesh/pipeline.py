@@ -1,6 +1,6 @@
-"""Picture to views, and views to props, on one device with the models kept loaded."""
+"""Picture to views, views to a master, and a master to props, on one device with the models kept loaded."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
@@ -13,19 +13,24 @@ from PIL import Image
 
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions, ViewOptions
-from orbitmesh_protocol.orbit import Orbit
-from orbitmesh_protocol.prop import Prop
+from orbitmesh_protocol.orbit import FRAMES, Orbit
+from orbitmesh_protocol.prop import OwnMesh, Prop
 
-from .asset.build import build_preview, build_props
+from .asset.build import build_dense, build_preview, build_props
 from .events import Cutout, Event, Notice, Preview, Progress, Report, ignore
+from .inputs.also import Also
 from .inputs.birefnet.model import Matting
 from .inputs.cutout import is_white_on_white, with_white_parts
-from .inputs.framing import frame_with_detail
+from .inputs.framing import frame_subject, subjects_of
 from .inputs.normals import MarigoldNormals
-from .inputs.picture import decode_picture, on_white
+from .inputs.picture import decode_picture, is_animation, on_white
+from .inputs.redraw import Redraw
+from .inputs.references import frame_pictures, with_references
+from .inputs.suspects import mark_suspects
 from .inputs.views import views_from_frames
 from .presets import PRESETS
 from .reconstruct.distill import Distill, distillation_size
+from .reconstruct.master import Master
 from .reconstruct.perceptual import VGG_FILE, VGG_REPO, Perceptual
 from .reconstruct.shape.normal_prior import PredictNormals
 from .reconstruct.stages import Guides, Preset, reconstruct
@@ -49,7 +54,15 @@ class ViewModel(Protocol):
     def variant(self) -> str: ...
 
     def sample(
-        self, image: np.ndarray, orbit: Orbit, *, steps: int, sampler: str, seed: int, report: Report
+        self,
+        image: np.ndarray,
+        orbit: Orbit,
+        *,
+        steps: int,
+        sampler: str,
+        seed: int,
+        report: Report,
+        held: Mapping[int, np.ndarray] | None = None,
     ) -> np.ndarray: ...
 
     def distiller(self, image: np.ndarray) -> Distill: ...
@@ -109,23 +122,55 @@ class Pipeline:
             if preset.fine.distill_steps and not view_options:
                 self._optional(_DISTILLATION, self._load_posed_model, report)
 
-    def views(self, picture: bytes, orbit: Orbit, options: ViewOptions, report: Report = ignore) -> ViewSet:
-        """Draws 21 views of a picture file's object. SV3D-u ignores `orbit` and circles at the picture's elevation."""
+    def cutout(self, picture: bytes, report: Report = ignore, as_is: bool = False) -> np.ndarray:
+        """The object with alpha, framed as for the views but at its full size, to be mended and given back `as_is`."""
+        report(Progress("cutout", 0, 1))
+        subject = subjects_of(decode_picture(picture), report, self._matting, as_is)[0]
+        framed = frame_subject(subject, ViewOptions.size)
+        report(Progress("cutout", 1, 1))
+        return framed.rgba if framed.detail is None else framed.detail
+
+    def views(
+        self,
+        picture: bytes,
+        orbit: Orbit,
+        options: ViewOptions,
+        report: Report = ignore,
+        *,
+        also: Sequence[Also] = (),
+        as_is: bool = False,
+    ) -> ViewSet:
+        """Draws 21 views of a picture file's object. SV3D-u ignores `orbit` and circles at the picture's elevation.
+
+        The orbit is led through the pictures in `also`, which become views. With `as_is`, alpha is taken as given.
+        """
         self._check_may_draw()
         report(Progress("cutout", 0, 1))
-        cutout, detailed = frame_with_detail(decode_picture(picture), options.size, report, segment=self._matting)
-        report(Cutout(cutout))
+        if is_animation(picture):
+            report(Notice("Using the animation's first frame as the picture. If it is an orbit, give it as views."))
+        orbit, own = frame_pictures(decode_picture(picture), also, orbit, options.size, report, self._matting, as_is)
+        first = own[FRAMES - 1]
+        report(Cutout(first.rgba))
         report(Progress("cutout", 1, 1))
-        model = self._load_view_model(options.model, report)
-        if model.variant != options.model:
-            consequence = " It follows no camera path." if model.variant == "sv3d_u" else ""
-            report(Notice(f"Using {model.variant}, the checkpoint's model, not {options.model}.{consequence}"))
-        sample = partial(model.sample, steps=options.step_count, sampler=options.sampler, seed=options.seed)
-        frames = self._compute(lambda: sample(on_white(cutout), orbit, report=report), report)
-        views = views_from_frames(frames, orbit if model.variant == "sv3d_p" else None, report)
-        self._mend_white_views(views, frames, Progress("views", options.step_count, options.step_count), report)
-        views.rgba[-1] = cutout  # its alpha is known, not estimated
-        return views if detailed is None else replace(views, pictures={len(views.rgba) - 1: detailed})
+        model = self._chosen_model(options, report)
+        posed = model.variant == "sv3d_p"
+        if len(own) > 1 and not posed:
+            raise OrbitmeshError("Several pictures need sv3d_p, because sv3d_u cannot lead its path through them.")
+        held = {view: on_white(framed.rgba) for view, framed in own.items() if framed is not first}
+        frames = self._sample(model, first.rgba, orbit, held, options, report)
+        views = with_references(views_from_frames(frames, orbit if posed else None, report), own)
+        return self._reviewed(views, frames, [view for view in range(FRAMES) if view not in own], options, report)
+
+    def redraw(self, views: ViewSet, numbers: Iterable[int], options: ViewOptions, report: Report = ignore) -> ViewSet:
+        """Draws these views again, at the size of the others, which lead them and stay as they are."""
+        redraw = Redraw.of(views, numbers, report)
+        self._check_may_draw()
+        model = self._chosen_model(options, report)
+        if model.variant != "sv3d_p" and not redraw.is_static:
+            raise OrbitmeshError("These views follow a camera path, which sv3d_u cannot. Redraw them with sv3d_p.")
+        options = replace(options, seed=redraw.seed(options.seed))
+        frames = self._sample(model, views.rgba[-1], redraw.orbit, redraw.held(), options, report)
+        return self._reviewed(redraw.with_frames(frames, report), frames, redraw.numbers, options, report)
 
     def compare_samplers(
         self, views: ViewSet, orbit: Orbit, options: ViewOptions, report: Report = ignore
@@ -137,13 +182,26 @@ class Pipeline:
 
     def props(self, views: ViewSet, options: MeshOptions, report: Report = ignore) -> list[Prop]:
         """Builds the prop that the views show, followed by its levels of detail."""
+        master = self._reconstruct(views, options, report)
+        return self._compute(lambda: build_props(master, options, report), report)
 
+    def master(self, views: ViewSet, options: MeshOptions, report: Report = ignore) -> bytes:
+        """The dense shape and material that the views show, as a master file's bytes."""
+        return self._reconstruct(views, options, report).to_bytes()
+
+    def bake(
+        self, master: bytes, options: MeshOptions, report: Report = ignore, onto: OwnMesh | None = None
+    ) -> list[Prop]:
+        """As `props`, from a master. With `onto`, that mesh gets the textures."""
+        return self._compute(lambda: build_props(Master.from_bytes(master, self.device), options, report, onto), report)
+
+    def dense(self, master: bytes, options: MeshOptions, report: Report = ignore) -> Prop:
+        """The master's own surface, placed as `options` place a prop, to model over."""
+        return self._compute(lambda: build_dense(Master.from_bytes(master, self.device), options, report), report)
+
+    def _reconstruct(self, views: ViewSet, options: MeshOptions, report: Report) -> Master:
         def preview(surface: Surface) -> None:
             report(Preview(partial(build_preview, surface, options)))
-
-        def build() -> list[Prop]:
-            surface = reconstruct(views, preset, guides, self.device, options, progress, preview)
-            return build_props(surface, options, report)
 
         preset, progress = self._presets[options.quality], _Repeatable(report)
         guides = Guides(
@@ -152,16 +210,43 @@ class Pipeline:
             self._distiller(views, report) if preset.fine.distill_steps else None,
         )
         self._given_up.clear()
-        return self._compute(build, report)
+        return self._compute(
+            lambda: reconstruct(views, preset, guides, self.device, options, progress, preview), report
+        )
 
-    def _mend_white_views(self, views: ViewSet, frames: np.ndarray, drawn: Progress, report: Report) -> None:
+    def _chosen_model(self, options: ViewOptions, report: Report) -> ViewModel:
+        model = self._load_view_model(options.model, report)
+        if model.variant != options.model:
+            consequence = " It follows no camera path." if model.variant == "sv3d_u" else ""
+            report(Notice(f"Using {model.variant}, the checkpoint's model, not {options.model}.{consequence}"))
+        return model
+
+    def _sample(
+        self,
+        model: ViewModel,
+        cutout: np.ndarray,
+        orbit: Orbit,
+        held: Mapping[int, np.ndarray],
+        options: ViewOptions,
+        report: Report,
+    ) -> np.ndarray:
+        sample = partial(model.sample, steps=options.step_count, sampler=options.sampler, seed=options.seed, held=held)
+        return self._compute(lambda: sample(on_white(cutout), orbit, report=report), report)
+
+    def _reviewed(
+        self, views: ViewSet, frames: np.ndarray, drawn: list[int], options: ViewOptions, report: Report
+    ) -> ViewSet:
+        """Mends the mattes of the views just drawn where the object is white, and marks those that disagree."""
+
         def mend(report: Report) -> None:
-            for view, frame in zip(views.rgba[:-1], frames[:-1], strict=True):
-                if is_white_on_white(view):
-                    view[:] = with_white_parts(view, frame, self._matting, report)
-                    report(drawn)
+            for view in drawn:
+                if is_white_on_white(views.rgba[view]):
+                    views.rgba[view] = with_white_parts(views.rgba[view], frames[view], self._matting, report)
+                    report(Progress("views", options.step_count, options.step_count))
 
         load_optional("BiRefNet, so the object's white parts may be bitten in the views", mend, report)
+        mark_suspects(views, report)
+        return views
 
     def _may_draw(self) -> bool:
         """The CPU takes hours, so it must be asked for. Bringing weights to a machine with no card counts as asking."""

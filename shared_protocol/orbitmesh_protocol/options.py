@@ -15,6 +15,7 @@ ENGINES = ("unity", "unreal", "godot")
 ELEVATION_DEG = (-85, 85)
 STEPS = (1, 200)
 SIZE_PX = (64, 1024)
+SIZE_MULTIPLE = 64  # the VAE and the UNet each halve a picture three times
 SEED = (0, 2**31 - 1)
 TRIANGLES = (500, 200_000)
 TEXTURE_SIZE_PX = (64, 4096)
@@ -60,8 +61,8 @@ class ViewOptions:
         check_number("step count", self.step_count, STEPS)
         check_number("view size", self.size, SIZE_PX)
         check_number("seed", self.seed, SEED)
-        if self.size % 64:
-            raise OrbitmeshError("The view size must be a multiple of 64.")
+        if self.size % SIZE_MULTIPLE:
+            raise OrbitmeshError(f"The view size must be a multiple of {SIZE_MULTIPLE}.")
 
     @property
     def step_count(self) -> int:

@@ -21,9 +21,7 @@ KINDS = ("static", "sine", "dynamic")
 _TURNS = np.arange(1, FRAMES + 1) / FRAMES
 _BEND_VIEWS = 4  # over which the path comes back to its own elevation, on either side of a picture
 
-Place = tuple[
-    float, float | None
-]  # a picture's azimuth and elevation in degrees; None is the first picture's elevation
+Place = tuple[float, float | None]  # a picture's azimuth and elevation in degrees; None is the first picture's
 
 
 def check_place(azimuth_deg: float, elevation_deg: float | None) -> None:

@@ -42,6 +42,11 @@ def is_orbit(path: Path) -> bool:
     return head.startswith(b"\x89PNG") and b"acTL" in head.partition(b"IDAT")[0]
 
 
+def inner_parts(written: str) -> tuple[str, ...]:
+    """A path from any system, without the parts that could lead out of a folder."""
+    return tuple(part for part in PureWindowsPath(written).parts if part != ".." and not PureWindowsPath(part).anchor)
+
+
 def zip_files(files: Mapping[str, bytes]) -> bytes:
     """Not compressed, since pictures already are, and the same bytes for the same files."""
     archive = io.BytesIO()
@@ -96,15 +101,11 @@ def _candidates(folder: Path, transforms: Path | None) -> Iterator[Path]:
 
 
 def _named_files(transforms: Path) -> list[tuple[str, ...]]:
-    """Each picture's path in parts, none of which leads out of the folder."""
     _check_amount(1, transforms.stat().st_size, str(transforms))
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         frames = json.loads(transforms.read_bytes())["frames"][: MAX_VIEWS + 1]
-        paths = [PureWindowsPath(frame[key]) for frame in frames for key in ("file_path", "full_path") if key in frame]
-        inside = (
-            tuple(part for part in path.parts if part != ".." and not PureWindowsPath(part).anchor) for path in paths
-        )
-        return list(filter(None, inside))
+        paths = [frame[key] for frame in frames for key in ("file_path", "full_path") if key in frame]
+        return list(filter(None, map(inner_parts, paths)))
     raise OrbitmeshError(f'{transforms} has no list of "frames", each with a "file_path".')
 
 

@@ -15,8 +15,9 @@ from PIL import Image
 import known_prop
 from oracle import oracle
 from orbitmesh.diagnose import doctor
-from orbitmesh.diagnose.selfcheck import example_picture, judge_mesh, judge_views
+from orbitmesh.diagnose.selfcheck import judge_mesh, judge_views
 from orbitmesh.events import ignore
+from orbitmesh.inputs.example import example_picture
 from orbitmesh.inputs.framing import frame_picture
 from orbitmesh.inputs.picture import decode_picture, on_white
 from orbitmesh.inputs.views import read_views, write_views

@@ -9,7 +9,7 @@ PACE = {"views": 2.0, "coarse": 0.1, "fine": 0.5, "asset": 0.3}  # seconds for e
 def follow(earlier):
     """Plays a job, and returns its follower with (estimate, truth, fraction) at each step."""
     now, seen = [0.0], []
-    follower = TimeLeft(timed_stages(True, True), earlier, lambda: now[0])
+    follower = TimeLeft(timed_stages(True, True, True), earlier, lambda: now[0])
     for stage, pace in PACE.items():
         for step in range(11):
             now[0] += pace * bool(step)

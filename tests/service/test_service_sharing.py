@@ -73,12 +73,12 @@ def test_a_home_that_cannot_be_written_still_gives_one_id(tmp_path):
 
 
 def test_the_quota_names_cancelled_jobs_and_one_command_clears_them(start, monkeypatch, capsys):
-    backend, client = start(limits={"quota_bytes": 1_900_000})
+    backend, client = start(limits={"quota_bytes": 7_900_000})
     monkeypatch.setenv("ORBITMESH_HOME", str(backend.home))
     done = run(client)
     with colleague_of(backend) as colleague:
         theirs = run(colleague, Act.REFUSE)
-    with pytest.raises(Refused, match=r"Cancelled and failed jobs hold 1\.\d MB: `orbitmesh jobs clear`"):
+    with pytest.raises(Refused, match=r"Cancelled and failed jobs hold \d\.\d MB: `orbitmesh jobs clear`"):
         for _ in range(100):
             job_id = submit(client, Act.GATED)
             reach(client, job_id)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from orbitmesh_protocol.options import MeshOptions
+from orbitmesh_protocol.options import TRIANGLES, MeshOptions
 from orbitmesh_protocol.placement import placement, transformed
 from orbitmesh_protocol.prop import Hull, OwnMesh, Prop
 
@@ -17,6 +17,7 @@ from .arrays import sample_surface, unit
 from .bake import bake
 from .clean import drop_floaters
 from .crossings import untangle
+from .decimate import decimate
 from .dense import Dense, check_surface, nearest_vertices
 from .hulls import convex_hulls
 from .lods import Simplifier
@@ -75,12 +76,32 @@ def build_preview(surface: Surface, options: MeshOptions) -> Prop:
     vertices, faces = drop_floaters(*cluster(surface.vertices, surface.faces))
     originals = surface.vertices.cpu().numpy()
     corners = nearest_vertices(originals, vertices)[:, None].expand(-1, 3)
-    uvs, texture = paint(faces, surface.material(corners, torch.full_like(vertices, 1 / 3)).albedo)
+    albedo = surface.material(corners, torch.full_like(vertices, 1 / 3)).albedo
     turn = np.eye(4)
     if options.straightens:
         turn = squaring_turn(*sample_surface(originals.astype(np.float64), surface.faces.cpu().numpy()))
     points = vertices.cpu().numpy()
-    placed = _placement(points, turn, options)
+    return _vertex_coloured(points, faces, albedo, _placement(points, turn, options))
+
+
+@torch.no_grad()
+def build_dense(surface: Surface, options: MeshOptions, report: Report = ignore) -> Prop:
+    """The surface itself with a colour at each vertex, placed as a prop is. It is reduced only past a prop's limit."""
+    tick = partial(report, Progress("asset", 0, 1))
+    tick()
+    dense = Dense(surface)
+    vertices, faces = dense.vertices, dense.faces
+    if len(faces) > TRIANGLES[1]:
+        vertices, faces = decimate(vertices, faces, TRIANGLES[1], tick, floor=dense.floor)
+    corners = nearest_vertices(dense.points, vertices)[:, None].expand(-1, 3)
+    albedo = dense.material(corners, torch.full_like(vertices, 1 / 3)).albedo
+    points = transformed(vertices.cpu().numpy(), np.linalg.inv(dense.from_cameras))
+    report(Progress("asset", 1, 1))
+    return _vertex_coloured(points, faces, albedo, _placement(points, dense.turn, options))
+
+
+def _vertex_coloured(points: np.ndarray, faces: torch.Tensor, albedo: torch.Tensor, placed: np.ndarray) -> Prop:
+    uvs, texture = paint(faces, albedo)
     textures = {"albedo": texture}
     return Prop(transformed(points, placed), faces.int().cpu().numpy(), uvs.cpu().numpy(), textures, placement=placed)
 

@@ -4,14 +4,14 @@ from collections import Counter
 from pathlib import Path
 
 from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.view_files import PICTURE_SUFFIXES
 
 from ..events import Notice, Report
-from ..inputs.picture import SUFFIXES
 from ..runtime.output import written_files
 
 CONTACT_SHEET = "contact_sheet.png"
 # Formats that cannot be read are listed too: such a picture must fail aloud, not pass for a stray file.
-EXTENSIONS = (*SUFFIXES, ".dds", ".exr", ".heic", ".heif", ".jp2", ".jxl")
+EXTENSIONS = (*PICTURE_SUFFIXES, ".dds", ".exr", ".heic", ".heif", ".jp2", ".jxl")
 STRAYS_NAMED = 5
 
 

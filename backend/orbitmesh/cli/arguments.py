@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -47,16 +48,25 @@ def build_parser() -> argparse.ArgumentParser:
     generate.add_argument("pictures", type=Path, nargs="+", metavar="PICTURE", help="pictures, or folders of them")
     _add_output(generate, "OUT", "a .glb or .obj file; for several pictures, a folder")
     _add_views(generate)
+    _add_shape(generate)
     _add_mesh(generate)
-    _add_running(generate).add_argument(
-        "--ray", metavar="ADDRESS", help="run the batch on the Ray cluster at HOST:PORT, or at auto"
-    )
+    running = _add_running(generate)
+    _add_effort(running)
+    running.add_argument("--ray", metavar="ADDRESS", help="run the batch on the Ray cluster at HOST:PORT, or at auto")
 
-    views = command("views", "make 21 views, their cameras and an animated preview from a picture")
-    views.add_argument("picture", type=Path, metavar="PICTURE")
-    _add_output(views, "DIR", "the folder for the views")
+    cutout = command("cutout", "cut a picture's object out and frame it, to be checked or mended before the views")
+    cutout.add_argument("picture", type=Path, metavar="PICTURE")
+    _add_output(cutout, "OUT", "a .png file; give it back with --as-is")
+    _add_running(cutout, models=False)
+
+    views = command("views", "make 21 views and their cameras from a picture, or change views that exist")
+    views.add_argument("source", type=Path, metavar="PICTURE|VIEWS")
+    _add_output(views, "DIR", "the folder for the views, which may be the one that they came from")
     _add_views(views)
-    _add_running(views)
+    add = views.add_argument_group("changes, for views that exist").add_argument
+    add("--redraw", type=_view_numbers, metavar="8-13", help="draw these again, and keep the rest; the first is 0")
+    add("--skip", type=_view_numbers, metavar="7,8", help="mark these to be left out of the mesh")
+    _add_effort(_add_running(views))
 
     reconstruct = command("reconstruct", "make a mesh from views of an object")
     reconstruct.add_argument(
@@ -74,11 +84,26 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="DEG",
         help=f"of the last frame (default: estimated on a static orbit, otherwise {DEFAULT_ELEVATION_DEG:g})",
     )
-    add = reconstruct.add_argument_group("views").add_argument
+    given = reconstruct.add_argument_group("views")
+    add = given.add_argument
     add("--picture", type=Path, metavar="FILE", help="the input view at full size, for a sharper texture")
-    add("--skip", type=_view_numbers, default=(), metavar="7,8", help="leave these views out; the first is 0")
+    _add_also(given)
+    add("--skip", type=_view_numbers, metavar="7,8", help="leave these views out; the first is 0")
+    _add_shape(reconstruct)
     _add_mesh(reconstruct)
-    _add_running(reconstruct)
+    _add_effort(_add_running(reconstruct))
+
+    bake = command("bake", "make a mesh from a master, in seconds, with any mesh options")
+    bake.add_argument("source", type=Path, metavar="MASTER", help="a file from --master, or with --backend a job's id")
+    _add_output(bake, "OUT", "a .glb or .obj file")
+    instead = bake.add_mutually_exclusive_group().add_argument
+    instead("--onto", type=Path, metavar="MESH", help="put the textures on this .glb or .obj, with its UVs if any")
+    instead("--dense", action="store_true", help="write the dense surface itself, to model over")
+    _add_mesh(bake)
+    _add_seed(_add_running(bake, models=False))
+    for late in ("--quality", "--base"):  # known, so that the refusal can say why
+        bake.add_argument(late, help=argparse.SUPPRESS)
+    bake.add_argument("--symmetric", action="store_const", const=True, help=argparse.SUPPRESS)
 
     _add_backend_commands(command)
 
@@ -88,7 +113,8 @@ def build_parser() -> argparse.ArgumentParser:
     doctor.add_argument("-o", "--output", type=Path, metavar="DIR", help="with --full: keep the views and mesh here")
     doctor.add_argument("--quality", choices=QUALITIES, help=f"with --full (default: {MeshOptions.quality})")
     doctor.add_argument("--size", type=int, metavar="PX", help=f"with --full (default: {ViewOptions.size})")
-    _add_machine(doctor)
+    _add_checkpoint(doctor)
+    _add_device(doctor)
     return parser
 
 
@@ -106,7 +132,17 @@ def _view_numbers(text: str) -> tuple[int, ...]:
         if not span:
             raise argparse.ArgumentTypeError("give views' numbers, such as 7,8 or 7-9")
         numbers += span
-    return tuple(numbers)
+    return tuple(sorted(set(numbers)))
+
+
+def _placed_picture(text: str) -> tuple[Path, float, float | None]:
+    """Such as "180=back.png" or "90,0=side.png"."""
+    angles, _, path = text.partition("=")
+    with suppress(ValueError):
+        azimuth_deg, *elevation_deg = map(float, angles.split(",", 1))
+        if path:
+            return Path(path).expanduser(), azimuth_deg, next(iter(elevation_deg), None)  # a shell leaves this ~ alone
+    raise argparse.ArgumentTypeError("give an azimuth and a picture, such as 180=back.png or 90,0=side.png")
 
 
 def _add_backend_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
@@ -135,6 +171,7 @@ def _add_backend_commands(command: Callable[..., argparse.ArgumentParser]) -> No
     )
     add("job", nargs="?", metavar="JOB", help="the job's id, or its start")
     add("-o", "--output", type=Path, metavar="OUT", help="fetch: a .glb or .obj file, or a folder for the views")
+    add("--master", type=Path, metavar="FILE", help="fetch: the job's master, as well as -o or without it")
     add("--all", action="store_true", help="clear: everyone's, not only yours")
     add(
         "--backend",
@@ -149,7 +186,10 @@ def _add_output(parser: argparse.ArgumentParser, metavar: str, meaning: str) -> 
 
 
 def _add_views(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("views").add_argument
+    group = parser.add_argument_group("views")
+    _add_also(group)
+    add = group.add_argument
+    add("--as-is", action="store_const", const=True, help="the picture is a mended cut-out: take its alpha as given")
     add("--model", choices=MODELS, help=f"sv3d_u follows no orbit (default: {ViewOptions.model}, or the checkpoint's)")
     add("--orbit", metavar=ORBITS, help="the camera path (default: sine)")
     add(
@@ -168,34 +208,56 @@ def _add_views(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"denoising steps (default: {'; '.join(steps)})",
     )
-    add("--size", type=int, default=ViewOptions.size, metavar="PX", help="side of each view (default: %(default)s)")
+    add("--size", type=int, metavar="PX", help=f"side of each view (default: {ViewOptions.size})")
+
+
+def _add_also(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--also",
+        type=_placed_picture,
+        action="append",
+        metavar="AZIMUTH[,ELEVATION]=PICTURE",
+        help="one more picture, such as 180=back.png; may be repeated",
+    )
+
+
+def _add_shape(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("shape").add_argument
+    add("--base", choices=BASES, help=f"how an unseen underside ends (default: {MeshOptions.base})")
+    add("--symmetric", action="store_const", const=True, help="mirror the shape")
+    add("--master", type=Path, metavar="FILE", help="also keep the dense shape and its material, for `bake`")
 
 
 def _add_mesh(parser: argparse.ArgumentParser) -> None:
+    """An option that is not typed stays None, so that one which cannot apply can be refused."""
     add = parser.add_argument_group("mesh").add_argument
-    add("--triangles", type=int, default=MeshOptions.triangles, metavar="N", help="at most (default: %(default)s)")
-    add("--texture-size", type=int, default=MeshOptions.texture_size, metavar="PX", help="default: %(default)s")
-    add("--lods", type=int, default=MeshOptions.lods, metavar="N", help="extra levels of detail, as NAME_LOD1.glb ...")
+    add("--triangles", type=int, metavar="N", help=f"at most (default: {MeshOptions.triangles})")
+    add("--texture-size", type=int, metavar="PX", help=f"default: {MeshOptions.texture_size}")
+    add("--lods", type=int, metavar="N", help="extra levels of detail, as NAME_LOD1.glb ...")
     add("--height", type=float, metavar="METRES", help="default: the size that the cameras saw, about 1")
-    add(
-        "--origin",
-        choices=ORIGINS,
-        default=MeshOptions.origin,
-        help="orbit leaves the mesh in the cameras' frame (default: %(default)s)",
-    )
-    add("--base", choices=BASES, default=MeshOptions.base, help="how an unseen underside ends (default: %(default)s)")
-    add("--symmetric", action="store_true", help="mirror the shape")
+    add("--origin", choices=ORIGINS, help=f"orbit leaves it in the cameras' frame (default: {MeshOptions.origin})")
     add("--no-straighten", dest="straighten", action="store_false", help="keep the picture's three-quarter turn")
-    add("--topology", choices=TOPOLOGIES, default=MeshOptions.topology, help="default: %(default)s")
-    add("--collision", type=int, default=MeshOptions.collision, metavar="N", help="at most N convex hulls")
+    add("--topology", choices=TOPOLOGIES, help=f"default: {MeshOptions.topology}")
+    add("--collision", type=int, metavar="N", help="at most N convex hulls")
     add("--engine", choices=ENGINES, help="that engine's names, texture packing and normal map")
 
 
-def _add_running(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    group = parser.add_argument_group("running")
+def _add_effort(group: argparse._ActionsContainer) -> None:
     group.add_argument("--quality", choices=QUALITIES, default=MeshOptions.quality, help="default: %(default)s")
+    _add_seed(group)
+
+
+def _add_seed(group: argparse._ActionsContainer) -> None:
     group.add_argument("--seed", type=int, default=ViewOptions.seed, metavar="N", help="default: %(default)s")
-    _add_machine(group)
+
+
+def _add_running(parser: argparse.ArgumentParser, models: bool = True) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("running")
+    if models:
+        _add_checkpoint(group)
+    else:
+        parser.set_defaults(checkpoint=None)
+    _add_device(group)
     _add_hang_after(group)
     group.add_argument(
         "--backend",
@@ -214,6 +276,9 @@ def _add_hang_after(group: argparse._ActionsContainer) -> None:
     )
 
 
-def _add_machine(group: argparse._ActionsContainer) -> None:
+def _add_checkpoint(group: argparse._ActionsContainer) -> None:
     group.add_argument("--checkpoint", type=Path, metavar="FILE", help="an SV3D .safetensors file already on disk")
+
+
+def _add_device(group: argparse._ActionsContainer) -> None:
     group.add_argument("--device", help="cpu, cuda, cuda:1 ... (default: the GPU if there is one)")

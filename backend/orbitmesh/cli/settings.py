@@ -46,21 +46,27 @@ def checkpoint_model(checkpoint: Path) -> str:
 
 
 def view_settings(args: Namespace) -> tuple[Orbit, ViewOptions]:
+    options = view_options(args)
+    if options.model == "sv3d_u":
+        refuse(args, ("orbit", "elevation", "also"), "to sv3d_u, which circles at the picture's own elevation")
+    return _orbit(args, "sine"), options
+
+
+def view_options(args: Namespace) -> ViewOptions:
     model = args.model or ViewOptions.model
     if args.checkpoint is not None:
         model = checkpoint_model(args.checkpoint)
         if args.model not in (None, model):
             raise OrbitmeshError(f"{args.checkpoint} holds {model}, not {args.model}. Leave out --model.")
-    if model == "sv3d_u":
-        refuse(args, ("orbit", "elevation"), "to sv3d_u, which circles at the picture's own elevation")
     sampler = args.sampler or ViewOptions.sampler
     steps = default_steps(args.quality, sampler) if args.steps is None else args.steps
-    options = ViewOptions(model=model, steps=steps, size=args.size, seed=args.seed, sampler=sampler)
-    return _orbit(args, "sine"), options
+    size = ViewOptions.size if args.size is None else args.size
+    return ViewOptions(model=model, steps=steps, size=size, seed=args.seed, sampler=sampler)
 
 
 def mesh_settings(args: Namespace) -> MeshOptions:
-    return MeshOptions(**{option.name: getattr(args, option.name) for option in fields(MeshOptions)})
+    typed = {option.name: getattr(args, option.name) for option in fields(MeshOptions)}
+    return MeshOptions(**{name: value for name, value in typed.items() if value is not None})
 
 
 def given_cameras(args: Namespace) -> tuple[float | None, Orbit | None]:

@@ -16,6 +16,7 @@ from ..asset.portrait import draw_prop
 from ..events import Report
 from ..inputs.view_folder import write_views
 from ..inputs.views import check_views
+from ..jobs.job import JobPlan, Picture, Product, Props, Recipe, run_job
 from ..pipeline import Pipeline
 from ..render.cameras import Cameras, resize, sample
 from ..render.viewset import ViewSet
@@ -32,10 +33,8 @@ MASK_PX = 72
 GRID = 112  # a cell must be smaller than a mask's pixel
 
 
-def example_picture() -> Path:
-    """A wheel carries it inside the package; a checkout keeps it in examples/."""
-    packaged = Path(__file__).parents[1] / "example.png"
-    return packaged if packaged.exists() else Path(__file__).parents[3] / "examples" / "picture.png"
+class _UnsoundViewsError(Exception):
+    """No mesh is worth building."""
 
 
 def run_example(
@@ -47,19 +46,26 @@ def run_example(
     report: Report,
 ) -> list[Finding]:
     """Takes a picture to a mesh in the cameras' frame, and judges each step. A `folder` keeps what was made."""
-    orbit = Orbit.named()
-    pipeline.prepare(view_options, mesh_options, report)
-    views = pipeline.views(picture, orbit, view_options, report)
-    if folder is not None:
-        write_views(views, folder / "views")
-    agreement = judge_views(views)
-    if not agreement.sound:
-        return [agreement]
-    props = pipeline.props(views, mesh_options, report)
-    if folder is not None:
-        write_props(props, folder / "prop.glb", named=False)
-    samplers = pipeline.compare_samplers(views, orbit, view_options, report)
-    return [agreement, judge_mesh(props[0], views), judge_samplers(*samplers)]
+    orbit, findings, drawn = Orbit.named(), [], []
+
+    def judge(product: Product) -> None:
+        if isinstance(product, ViewSet):
+            if folder is not None:
+                write_views(product, folder / "views")
+            drawn.append(product)
+            findings.append(judge_views(product))
+            if not findings[-1].sound:
+                raise _UnsoundViewsError
+        elif isinstance(product, Props):
+            if folder is not None:
+                write_props(product.levels, folder / "prop.glb", named=False)
+            findings.append(judge_mesh(product.levels[0], drawn[0]))
+
+    try:
+        run_job(pipeline, JobPlan(Picture(picture), Props, Recipe(orbit, view_options, mesh_options)), report, judge)
+    except _UnsoundViewsError:
+        return findings
+    return [*findings, judge_samplers(*pipeline.compare_samplers(drawn[0], orbit, view_options, report))]
 
 
 def judge_samplers(dpmpp: SamplerError, euler: SamplerError) -> Finding:

@@ -49,12 +49,12 @@ def static_cameras(elevation_deg: float, count: int, clockwise: bool = False) ->
     return camera_to_world([elevation_deg] * count, (-360 if clockwise else 360) * np.arange(1, count + 1) / count)
 
 
-def _rays(pixels: np.ndarray, size: int, fov_deg: float) -> np.ndarray:
+def pixel_rays(pixels: np.ndarray, size: int, fov_deg: float) -> np.ndarray:
     plane = ((pixels + 0.5) / size * 2 - 1) * np.tan(np.radians(fov_deg / 2)) * [1, -1]
     return np.concatenate([plane, -np.ones_like(plane[..., :1])], -1)
 
 
-def _plane_angles(rays: tuple[np.ndarray, np.ndarray], poses: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
+def plane_angles(rays: tuple[np.ndarray, np.ndarray], poses: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
     """For the two cameras [..., 4, 4] of a pair, the angle of their rays [..., n, 3] about the line that joins them."""
     first, second = (pose[..., :3, 3] for pose in poses)
     inward = -(first + second)
@@ -69,7 +69,7 @@ def _grazing_errors(outlines: np.ndarray, elevations_deg: np.ndarray, azimuths_d
     count = len(outlines)
     poses, errors = camera_to_world(elevations_deg, azimuths_deg), []
     for gap in sorted({max(round(count * views / FRAMES), 1) for views in (2, 4, 6)}):
-        here, there = _plane_angles((outlines, np.roll(outlines, -gap, 0)), (poses, np.roll(poses, -gap, 0)))
+        here, there = plane_angles((outlines, np.roll(outlines, -gap, 0)), (poses, np.roll(poses, -gap, 0)))
         errors += [here.max(1) - there.max(1), here.min(1) - there.min(1)]
     return np.concatenate(errors)
 
@@ -123,7 +123,7 @@ def _matches(rgba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return start, end
 
 
-def _outline(alpha: np.ndarray) -> np.ndarray:
+def outline(alpha: np.ndarray) -> np.ndarray:
     """The silhouette's extreme pixels [directions, 2] in evenly spread directions."""
     points = cv2.findNonZero(alpha // 128)
     corners = cv2.convexHull(points).reshape(-1, 2) if points is not None else np.zeros((1, 2))
@@ -135,8 +135,8 @@ def fit_static_orbit(rgba: np.ndarray, fov_deg: float = FOV_DEG) -> StaticFit:
     """The evenly spaced, level turn that best explains matted frames [views, size, size, 4]."""
     count, stride = len(rgba), max(round(len(rgba) / FRAMES), 1)
     matches = _matches(rgba[::stride])
-    start, end = (_rays(pixels, min(rgba.shape[1], _SIZE), fov_deg) for pixels in matches)
-    outlines = _rays(np.stack([_outline(frame[..., 3]) for frame in rgba]), rgba.shape[1], fov_deg)
+    start, end = (pixel_rays(pixels, min(rgba.shape[1], _SIZE), fov_deg) for pixels in matches)
+    outlines = pixel_rays(np.stack([outline(frame[..., 3]) for frame in rgba]), rgba.shape[1], fov_deg)
     focal = min(rgba.shape[1], _SIZE) / 2 / np.tan(np.radians(fov_deg / 2))
 
     def grazing_px(elevation_deg: float, step_deg: float) -> np.ndarray:
@@ -144,7 +144,7 @@ def fit_static_orbit(rgba: np.ndarray, fov_deg: float = FOV_DEG) -> StaticFit:
 
     def cost(elevation_deg: float, step_deg: float) -> float:
         before, after = camera_to_world([elevation_deg] * 2, [0, stride * step_deg])
-        matched_px = np.subtract(*_plane_angles((start, end), (before, after))) * focal
+        matched_px = np.subtract(*plane_angles((start, end), (before, after))) * focal
         # A handful of matches is mostly chance, so they count in full only when there are many.
         matched = np.log1p((matched_px / _MATCH_PX) ** 2).sum() / (len(matched_px) + 100)
         return float(matched + np.log1p((grazing_px(elevation_deg, step_deg) / _OUTLINE_PX) ** 2).mean())

@@ -9,16 +9,17 @@ import numpy as np
 from PIL import ImageSequence
 
 from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.job_spec import MAX_VIEWS
 from orbitmesh_protocol.options import SIZE_PX, check_number
 from orbitmesh_protocol.orbit import FRAMES
+from orbitmesh_protocol.view_files import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 
-from .picture import MAX_PIXELS, SUFFIXES, decode_picture, open_picture, read_file, shrink, to_rgba
+from .picture import MAX_PIXELS, decode_picture, open_picture, read_file, shrink, to_rgba
 
-VIEWS = (4, 400)
+VIEWS = (4, MAX_VIEWS)
 MIN_SIDE_PX = 16
 MAX_SET_PIXELS = 64 * 1024**2
 MAX_PICTURE_PX = 4096  # the side of a view's full-size picture
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi")
 
 
 def check_count(count: int, name: str) -> None:
@@ -55,7 +56,12 @@ def numbered_pictures(folder: Path) -> list[Path]:
     series: dict[tuple[str, ...], list[tuple[list[int], Path]]] = defaultdict(list)
     for path in folder.iterdir():
         parts = re.split(r"([0-9]+)", path.stem.lower())
-        if len(parts) > 1 and path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and path.is_file():
+        if (
+            len(parts) > 1
+            and path.suffix.lower() in PICTURE_SUFFIXES
+            and not path.name.startswith(".")
+            and path.is_file()
+        ):
             series[tuple(parts[::2])].append(([int(number) for number in parts[1::2]], path))
     if not series:
         raise OrbitmeshError(

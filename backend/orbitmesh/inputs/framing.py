@@ -1,20 +1,35 @@
 """Cuts the object out of a picture and frames it as SV3D expects."""
 
 import math
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import DISTANCE, FOV_DEG
 
 from ..events import Report, ignore
 from .cutout import MAX_DETAIL_PX, Segment, cut_out
-from .picture import check_visible, shrink
-from .pieces import isolate
+from .picture import BLANK, check_visible, has_cutout, shrink
+from .pieces import MIN_OBJECT_PX, isolate
+from .sheet import split_sheet
 
 MAX_RATIO = 0.85  # SV3D's published inputs span 0.69 to 0.88 of the frame
 _SPRITE_PX, _ENLARGED_PX = 32, 256  # a picture this small is pixel art, whose every pixel is a square
+
+
+class Subject(NamedTuple):
+    """An object alone, cropped to its box."""
+
+    rgba: np.ndarray
+    zoom: int = 1  # by which a sprite was enlarged
+
+
+class Framed(NamedTuple):
+    rgba: np.ndarray  # uint8 [size, size, 4]
+    detail: np.ndarray | None  # the same frame in the picture's own pixels, if those are more
 
 
 def frame_picture(rgba: np.ndarray, size: int, report: Report = ignore, ratio: float | None = None) -> np.ndarray:
@@ -22,33 +37,74 @@ def frame_picture(rgba: np.ndarray, size: int, report: Report = ignore, ratio: f
 
     By default the ratio is chosen so that the object stays in view from every side.
     """
-    return frame_with_detail(rgba, size, report, ratio)[0]
+    return frame_with_detail(rgba, size, report, ratio).rgba
 
 
 def frame_with_detail(
     rgba: np.ndarray, size: int, report: Report = ignore, ratio: float | None = None, segment: Segment | None = None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """As `frame_picture`, and the same frame in the picture's own pixels if those are more, up to `MAX_DETAIL_PX`."""
+) -> Framed:
+    """As `frame_picture`, with the detail, up to `MAX_DETAIL_PX`."""
+    return frame_subject(subject_of(rgba, report, segment), size, ratio)
+
+
+def subject_of(rgba: np.ndarray, report: Report, segment: Segment | None = None, as_is: bool = False) -> Subject:
+    """With `as_is` the picture is a mended cut-out, and nothing of it is left out or filled in."""
+    rgba, zoom = _enlarged(rgba)
+    return Subject(_cropped(rgba) if as_is else isolate(cut_out(rgba, segment, report), report), zoom)
+
+
+def subjects_of(
+    rgba: np.ndarray, report: Report, segment: Segment | None = None, as_is: bool = False
+) -> dict[float, Subject]:
+    """As `subject_of`, by azimuth: one at 0, or each view of a sheet."""
+    if as_is:
+        return {0: subject_of(rgba, report, as_is=True)}
+    rgba, zoom = _enlarged(rgba)
+    cutout = cut_out(rgba, segment, report)
+    views = split_sheet(cutout, report) or {0: isolate(cutout, report)}
+    return {azimuth_deg: Subject(view, zoom) for azimuth_deg, view in views.items()}
+
+
+def _enlarged(rgba: np.ndarray) -> tuple[np.ndarray, int]:
     check_visible(rgba)
-    zoom = _ENLARGED_PX // max(rgba.shape[:2]) if max(rgba.shape[:2]) <= _SPRITE_PX else 1
-    if zoom > 1:
-        rgba = rgba.repeat(zoom, 0).repeat(zoom, 1)
-    cutout = shrink(isolate(cut_out(rgba, segment, report), report), max(4 * size, MAX_DETAIL_PX))
+    if max(rgba.shape[:2]) > _SPRITE_PX:
+        return rgba, 1
+    zoom = _ENLARGED_PX // max(rgba.shape[:2])
+    return rgba.repeat(zoom, 0).repeat(zoom, 1), zoom
+
+
+def _cropped(rgba: np.ndarray) -> np.ndarray:
+    if not has_cutout(rgba):
+        raise OrbitmeshError(
+            "The picture has no transparency, so it cannot be taken as a mended cut-out. Save it as a PNG with alpha."
+        )
+    x, y, width, height = cv2.boundingRect(rgba[..., 3])
+    if max(width, height) < MIN_OBJECT_PX or rgba[..., 3].max() < 128:
+        raise OrbitmeshError(f"The cut-out {BLANK}")
+    return rgba[y : y + height, x : x + width]
+
+
+def frame_subject(
+    subject: Subject, size: int, ratio: float | None = None, centre: tuple[float, float] = (0.5, 0.5)
+) -> Framed:
+    """`ratio` and `centre` are in shares of the frame."""
+    cutout = shrink(subject.rgba, max(4 * size, MAX_DETAIL_PX))
     height, width = cutout.shape[:2]
-    side = int(max(width, height) / (ratio or _safe_ratio(cutout[..., 3])))
+    side = int(max(width, height) / (ratio or safe_ratio(cutout[..., 3])))
     square = Image.new("RGBA", (side, side))
-    square.paste(Image.fromarray(cutout), (side // 2 - width // 2, side // 2 - height // 2))
-    detail_px = min(side // zoom, MAX_DETAIL_PX)
-    return _resized(square, size), _resized(square, detail_px) if detail_px > size else None
+    square.paste(Image.fromarray(cutout), (int(centre[0] * side) - width // 2, int(centre[1] * side) - height // 2))
+    detail_px = min(side // subject.zoom, MAX_DETAIL_PX)
+    pixels = np.asarray(square)
+    return Framed(resized(pixels, size), resized(pixels, detail_px) if detail_px > size else None)
 
 
-def _resized(square: Image.Image, size: int) -> np.ndarray:
-    framed = np.array(square.resize((size, size), Image.Resampling.LANCZOS))
+def resized(square: np.ndarray, size: int) -> np.ndarray:
+    framed = np.array(Image.fromarray(square).resize((size, size), Image.Resampling.LANCZOS))
     framed[framed[..., 3] == 0] = 0
     return framed
 
 
-def _safe_ratio(alpha: np.ndarray) -> float:
+def safe_ratio(alpha: np.ndarray) -> float:
     """The share of the frame at which the object fits in the ball that every camera sees whole.
 
     Its depth is unknown, so it is taken to be as deep as it is wide with the silhouette at the front, like a box seen

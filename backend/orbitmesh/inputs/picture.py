@@ -14,7 +14,6 @@ from orbitmesh_protocol.errors import OrbitmeshError
 
 MAX_FILE_BYTES = 2**30
 MAX_PIXELS = 80_000_000
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".tga", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".psd")
 FAINT = 16  # alpha up to this is dust unless it borders the object
 BLANK = "is blank: no object stands out from its backdrop. Choose another picture."
 
@@ -62,6 +61,11 @@ def decode_picture(data: bytes, name: str = "The picture") -> np.ndarray:
     with open_picture(data, name) as image:
         ImageOps.exif_transpose(image, in_place=True)
         return to_rgba(image)
+
+
+def is_animation(data: bytes) -> bool:
+    with open_picture(data, "The picture") as image:
+        return image.format in ("GIF", "WEBP", "PNG") and getattr(image, "is_animated", False)
 
 
 def check_picture(data: bytes, name: str = "The picture") -> None:
@@ -120,6 +124,13 @@ def _apply_profile(image: Image.Image, icc: bytes, rgba: np.ndarray) -> None:
         flags=ImageCms.Flags.BLACKPOINTCOMPENSATION,
     )
     rgba[..., :3] = np.asarray(converted)
+
+
+def encode_png(pixels: np.ndarray) -> bytes:
+    """Compressed lightly, which is several times quicker."""
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def shrink(pixels: np.ndarray, longest: int) -> np.ndarray:

@@ -12,9 +12,9 @@ from .transparency import INVISIBLE, opacity
 MIN_OBJECT_PX = 4
 
 # Areas are shares of the largest piece's, and distances of its longer side.
-_DUST_AREA, _MARK_AREA, _PEER_AREA = 2e-4, 0.1, 0.15
+_DUST_AREA, _MARK_AREA, PEER_AREA = 2e-4, 0.1, 0.15
 _NEAR = 0.08
-_PEER_HEIGHT = 0.75  # views of one object are about equally tall
+PEER_HEIGHT = 0.75  # views of one object are about equally tall
 
 
 def isolate(rgba: np.ndarray, report: Report) -> np.ndarray:
@@ -67,5 +67,5 @@ class Pieces:
         """How many like pieces stand apart. One piece above another is more often a lid or a floating part."""
         heights, overlapping = (self._high - self._low)[:, 1], self._overlapping([self._main])
         shorter, taller = np.minimum(heights, heights[self._main]), np.maximum(heights, heights[self._main])
-        peers = (shorter > _PEER_HEIGHT * taller) & (self._areas > _PEER_AREA) & ~overlapping.all(1)
+        peers = (shorter > PEER_HEIGHT * taller) & (self._areas > PEER_AREA) & ~overlapping.all(1)
         return 1 + int(peers.sum()) if (peers & overlapping[:, 1]).any() else 1

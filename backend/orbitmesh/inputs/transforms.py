@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -10,14 +10,14 @@ import numpy as np
 
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.json_file import parse_json
+from orbitmesh_protocol.view_files import PICTURE_SUFFIXES, inner_parts
 
 from .backdrop import find_backdrop
 from .frames import check_count, read_pictures, side_limit
 from .matte import focus_point
-from .picture import SUFFIXES, has_cutout, read_file
+from .picture import has_cutout, read_file
 
 VERSION_KEY, VERSION = "orbitmesh_version", 2  # version 1 has no flags, fingerprints or full-size pictures
-NAMES = ("transforms.json", "transforms_train.json")
 
 _PINHOLE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL")
 
@@ -94,14 +94,14 @@ def find_picture(folder: Path, written: object, name: str) -> Path:
     """The longest tail of the path that exists in the folder, so moved sets load and nothing outside is read."""
     if not isinstance(written, str) or "\0" in written:
         raise OrbitmeshError(f'{name} needs a "file_path".')
-    parts = [part for part in PureWindowsPath(written).parts if part != ".." and not PureWindowsPath(part).anchor]
+    parts = inner_parts(written)
     for start in range(len(parts)):
         wanted = folder.joinpath(*parts[start:])
         if wanted.is_file():
             return wanted
         if wanted.parent.is_dir():
             siblings = {path.name.lower(): path for path in wanted.parent.iterdir()}
-            for suffix in ("", *SUFFIXES):
+            for suffix in ("", *PICTURE_SUFFIXES):
                 if (found := siblings.get(wanted.name.lower() + suffix)) and found.is_file():
                     return found
     raise OrbitmeshError(f"{name} names the picture {written!r}, which is not in {folder}.")

@@ -1,11 +1,13 @@
 """The view folder: a transforms.json that other tools can read, with what orbitmesh knows of each view beside it."""
 
 import hashlib
+import io
 import json
 import math
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,16 +17,17 @@ from PIL import Image
 
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import FRAMES
+from orbitmesh_protocol.view_files import TRANSFORMS_NAMES, zip_files
 
 from ..events import Notice, Report
 from ..render.viewset import ViewSet
 from ..runtime.files import check_writable, move_all
 from ..runtime.signals import uninterrupted
 from .frames import MAX_PICTURE_PX, check_picture_sizes
-from .picture import decode_picture, on_white, read_file, shrink
-from .transforms import NAMES, VERSION, VERSION_KEY, find_picture, read_fields
+from .picture import decode_picture, encode_png, on_white, read_file, shrink
+from .transforms import VERSION, VERSION_KEY, find_picture, read_fields
 
-TRANSFORMS = NAMES[0]
+TRANSFORMS = TRANSFORMS_NAMES[0]
 PREVIEW = "preview.gif"
 _PREVIEW_FRAME_MS = 120
 
@@ -113,24 +116,38 @@ def _earlier_files(folder: Path) -> dict[str, object]:
     return {name: recorded for name, recorded in files.items() if (folder / name).is_file()}
 
 
-def check_views_folder(folder: Path, count: int = FRAMES) -> None:
-    """Refuses, before the long work, a folder that cannot be written or in which someone's work would be lost."""
-    _check_replaceable(folder, [TRANSFORMS, PREVIEW, *map(_frame_name, range(count)), _picture_name(count - 1)])
+def check_views_folder(folder: Path, views: ViewSet | None = None) -> None:
+    """Refuses, before the long work, a folder that cannot be written or in which someone's work would be lost.
+
+    `views` are those that the work starts from, if any. A painting among them is not lost.
+    """
+    if views:
+        _check_replaceable(folder, _file_names(views), _fingerprints(views))
+    else:
+        _check_replaceable(folder, [TRANSFORMS, PREVIEW, *map(_frame_name, range(FRAMES)), _picture_name(FRAMES - 1)])
 
 
-def _check_replaceable(folder: Path, names: list[str], kept: Iterable[str] = ()) -> None:
-    """`kept` are the fingerprints of the pictures to be written: a painting that is among them is not lost."""
+def _fingerprints(views: ViewSet) -> Iterable[str]:
+    return map(fingerprint, [*views.rgba, *views.pictures.values()])
+
+
+def _check_replaceable(folder: Path, names: list[str], kept: Iterable[str] = ()) -> dict[str, object]:
+    """`kept` are the fingerprints of the pictures to be written. Maps each painting's there to its recorded one."""
     check_writable(folder / TRANSFORMS)
     earlier = _earlier_files(folder)
     for name in names:
         if name not in earlier and (folder / name).exists():
             raise OrbitmeshError(f"{folder} holds a {name} that orbitmesh did not write. Choose another folder.")
-    safe = set(kept) if earlier else set()
+    safe, paintings = set(kept) if earlier else set(), {}
     for name, recorded in earlier.items():
-        if recorded is not None and _file_fingerprint(folder / name) not in (recorded, None, *safe):
+        if recorded is None or (present := _file_fingerprint(folder / name)) in (recorded, None):
+            continue
+        if present not in safe:
             raise OrbitmeshError(
                 f"{folder / name} has been changed since orbitmesh wrote it, and would be lost. Choose another folder."
             )
+        paintings[present] = recorded
+    return paintings
 
 
 def _file_fingerprint(path: Path) -> str | None:
@@ -144,7 +161,7 @@ def _file_fingerprint(path: Path) -> str | None:
 def write_views(views: ViewSet, folder: Path | str) -> None:
     """Writes 00.png and on, full-size pictures, transforms.json and a preview, whole or not at all."""
     folder = Path(folder)
-    _check_replaceable(folder, _file_names(views), kept=map(fingerprint, [*views.rgba, *views.pictures.values()]))
+    paintings = _check_replaceable(folder, _file_names(views), _fingerprints(views))
     existed = folder.exists()
     try:
         home = folder if existed else folder.parent
@@ -152,7 +169,9 @@ def write_views(views: ViewSet, folder: Path | str) -> None:
         staging = Path(tempfile.mkdtemp(prefix=".views-", dir=home))
         new, old = staging / "new", staging / "old"
         try:
-            _write_files(views, new)
+            new.mkdir()
+            for name, data in (_encode_files(views, paintings) | {PREVIEW: _preview(views)}).items():
+                (new / name).write_bytes(data)
             if existed:
                 old.mkdir()
                 away = [(folder / name, old / name) for name in _earlier_files(folder)]
@@ -169,26 +188,38 @@ def write_views(views: ViewSet, folder: Path | str) -> None:
         raise OrbitmeshError(f"Cannot write views to {folder}: {error.strerror}.") from None
 
 
-def _write_files(views: ViewSet, folder: Path) -> None:
-    folder.mkdir()
-    for view, frame in enumerate(views.rgba):
-        Image.fromarray(frame).save(folder / _frame_name(view), compress_level=1)
-    for view, picture in views.pictures.items():
-        Image.fromarray(picture).save(folder / _picture_name(view), compress_level=1)
-    first, *rest = (Image.fromarray(on_white(frame)).quantize(method=Image.Quantize.FASTOCTREE) for frame in views.rgba)
-    first.save(folder / PREVIEW, save_all=True, append_images=rest, duration=_PREVIEW_FRAME_MS, loop=0, optimize=False)
-    entries = [_entry(views, view) for view in range(len(views.rgba))]
+def zip_views(views: ViewSet) -> bytes:
+    """The view folder as one archive, without the preview."""
+    return zip_files(_encode_files(views, {}))
+
+
+def _encode_files(views: ViewSet, paintings: Mapping[str, object]) -> dict[str, bytes]:
+    """A painting that exists only in this folder keeps the fingerprint from before it, and with that its protection."""
+    pictures = {_frame_name(view): frame for view, frame in enumerate(views.rgba)}
+    pictures |= {_picture_name(view): picture for view, picture in views.pictures.items()}
+    with ThreadPoolExecutor() as pool:
+        files = dict(zip(pictures, pool.map(encode_png, pictures.values()), strict=True))
+        present = dict(zip(pictures, pool.map(fingerprint, pictures.values()), strict=True))
+    recorded = {name: paintings.get(each, each) for name, each in present.items()}
+    entries = [_entry(views, view, recorded) for view in range(len(views.rgba))]
     fields = {VERSION_KEY: VERSION, "camera_angle_x": math.radians(views.fov_deg), "frames": entries}
-    (folder / TRANSFORMS).write_text(json.dumps(fields, indent=1))
+    return files | {TRANSFORMS: json.dumps(fields, indent=1).encode()}
 
 
-def _entry(views: ViewSet, view: int) -> dict[str, Any]:
+def _preview(views: ViewSet) -> bytes:
+    first, *rest = (Image.fromarray(on_white(frame)).quantize(method=Image.Quantize.FASTOCTREE) for frame in views.rgba)
+    file = io.BytesIO()
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=_PREVIEW_FRAME_MS, loop=0, optimize=False)
+    return file.getvalue()
+
+
+def _entry(views: ViewSet, view: int, fingerprints: Mapping[str, object]) -> dict[str, Any]:
     entry = {
         "file_path": _frame_name(view),
-        "fingerprint": fingerprint(views.rgba[view]),
+        "fingerprint": fingerprints[_frame_name(view)],
         "reference": view in views.references,
         "skipped": view in views.skipped,
     }
     if view in views.pictures:
-        entry |= {"full_path": _picture_name(view), "full_fingerprint": fingerprint(views.pictures[view])}
+        entry |= {"full_path": _picture_name(view), "full_fingerprint": fingerprints[_picture_name(view)]}
     return entry | {"transform_matrix": views.camera_to_world[view].tolist()}

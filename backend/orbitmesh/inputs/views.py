@@ -9,6 +9,7 @@ import numpy as np
 
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import DEFAULT_ELEVATION_DEG, FOV_DEG, FRAMES, Orbit
+from orbitmesh_protocol.view_files import TRANSFORMS_NAMES
 
 from ..events import Notice, Report, ignore
 from ..render.viewset import ViewSet
@@ -17,10 +18,10 @@ from .frames import VIEWS, check_count, check_set_size, numbered_pictures, read_
 from .matte import matte_orbit
 from .picture import has_cutout
 from .repeats import Repeats
-from .transforms import NAMES, Lens, read_transforms, to_square
+from .transforms import Lens, read_transforms, to_square
 from .view_folder import with_records, write_views
 
-__all__ = ["check_views", "read_views", "skip_views", "views_from_frames", "write_views"]
+__all__ = ["check_views", "read_views", "set_skipped", "skip_views", "views_from_frames", "write_views"]
 
 _MIN_OBJECT_PX = 4
 _ELEVATION_SLACK_DEG = 5  # a given elevation further than this from the estimate gets a notice
@@ -112,14 +113,15 @@ def read_views(
     orbit: Orbit | None = None,
     report: Report = ignore,
     skip: Collection[int] = (),
+    redraw: Collection[int] = (),
 ) -> ViewSet:
     """Reads a transforms.json or its folder, a folder of frames, or an animation or video of one turn.
 
-    The views in `skip` are marked as skipped, and may be blank or ruined.
+    The views in `skip` are marked as skipped, and may be blank or ruined. So may those about to be redrawn.
     """
     path = Path(path)
     try:
-        described = [path] if path.suffix.lower() == ".json" else [path / name for name in NAMES]
+        described = [path] if path.suffix.lower() == ".json" else [path / name for name in TRANSFORMS_NAMES]
         if transforms := next(filter(Path.is_file, described), None):
             if orbit is not None or elevation_deg is not None:
                 report(Notice(f"Using the cameras in {transforms.name}, not the orbit or elevation given."))
@@ -132,12 +134,12 @@ def read_views(
             if orbit:
                 cameras = _orbit_cameras(orbit, len(frames))
             else:
-                cameras = _fitted_cameras(frames, fov_deg, elevation_deg, skip, report)
+                cameras = _fitted_cameras(frames, fov_deg, elevation_deg, {*skip, *redraw}, report)
             views = ViewSet(frames, cameras, fov_deg)
     except OSError as error:
         raise OrbitmeshError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     views = _matted(skip_views(views, skip), report)
-    check_views(views)
+    _refuse(_fault(views.rgba, {*views.skipped, *redraw}))
     return views
 
 
@@ -160,6 +162,17 @@ def skip_views(views: ViewSet, numbers: Iterable[int]) -> ViewSet:
     if (left := len(views.rgba) - len(skipped)) < VIEWS[0]:
         raise OrbitmeshError(f"Skipping these views leaves {left}, and a mesh needs at least {VIEWS[0]}. Skip fewer.")
     return replace(views, skipped=skipped)
+
+
+def set_skipped(views: ViewSet, numbers: Iterable[int]) -> ViewSet:
+    """Skips these views and no others. One that comes back is matted now, if it was read while skipped."""
+    marked = skip_views(replace(views, skipped=frozenset()), numbers)
+    bare = [view for view in views.skipped - marked.skipped if not has_cutout(views.rgba[view])]
+    if not bare:
+        return marked
+    rgba = views.rgba.copy()
+    rgba[bare] = _matted(marked, ignore).rgba[bare]
+    return replace(marked, rgba=rgba)
 
 
 def _read_turn(path: Path, orbit: Orbit | None, report: Report) -> tuple[np.ndarray, float]:

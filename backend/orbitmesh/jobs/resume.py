@@ -33,7 +33,7 @@ class _State:
 
 def views_fingerprint(plan: JobPlan) -> str:
     start = plan.start
-    return replace(plan.recipe, mesh_options=None).fingerprint(start.data) if isinstance(start, Picture) else ""
+    return replace(plan.recipe, mesh_options=None).fingerprint(start.identity) if isinstance(start, Picture) else ""
 
 
 class ResumePoint:

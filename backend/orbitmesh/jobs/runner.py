@@ -11,7 +11,7 @@ from ..events import Notice, Progress, Report
 from ..render.viewset import ViewSet
 from ..runtime.failures import describe
 from ..runtime.signals import uninterrupted
-from .job import JobPlan, Product, Props
+from .job import CutoutFile, JobPlan, MasterFile, Product, Props
 from .pool import POLL_S, Dropout, Pool, Retry
 from .resume import ResumePoint
 from .target import Target
@@ -26,6 +26,7 @@ class _Attempt:
     plan: JobPlan
     resume: ResumePoint
     views: ViewSet | None = None  # drawn, and not yet part of a saved result
+    shortfall: str | None = None
 
     def keep(self, views: ViewSet) -> None:
         self.views, self.plan = views, replace(self.plan, start=views)
@@ -108,13 +109,23 @@ class PoolRunner:
                 self._to_start.append(job_id)
             case Failed(text):
                 self._settle(job_id, text)
-            case ViewSet() | Props() if isinstance(message, attempt.plan.end):
+            case CutoutFile() | ViewSet() | Props() if isinstance(message, attempt.plan.end):
                 self._deliver(job_id, message)
+            case MasterFile():
+                attempt.plan = replace(attempt.plan, start=message)
+                self._deliver_master(attempt, message)
             case ViewSet():
                 try:
                     attempt.resume.keep_views(message)
                 except OrbitmeshError as error:
                     attempt.target.report(Notice(f"The views are in memory only. {error}"))
+
+    def _deliver_master(self, attempt: _Attempt, master: MasterFile) -> None:
+        """A master that cannot be written fails the target, but only once its prop is safe."""
+        try:
+            attempt.target.deliver(master)
+        except OrbitmeshError as error:
+            attempt.shortfall = f"The prop is written, but not its master. {error}"
 
     def _deliver(self, job_id: str, product: Product) -> None:
         attempt = self._begun[job_id]
@@ -124,7 +135,7 @@ class PoolRunner:
             return self._settle(job_id, describe(error))
         attempt.views = None
         attempt.resume.clear()
-        self._settle(job_id, None)
+        self._settle(job_id, attempt.shortfall)
 
     def _settle(self, job_id: str, failure: str | None) -> None:
         attempt = self._begun.pop(job_id)

@@ -10,8 +10,8 @@ from ..events import Progress
 SHARES = {"views": 9.0, "coarse": 3.0, "fine": 5.0, "asset": 2.0}
 
 
-def timed_stages(views: bool, mesh: bool) -> tuple[str, ...]:
-    return ("views",) * views + ("coarse", "fine", "asset") * mesh
+def timed_stages(views: bool, master: bool, props: bool) -> tuple[str, ...]:
+    return ("views",) * views + ("coarse", "fine") * master + ("asset",) * props
 
 
 def time_left_text(seconds: float | None) -> str:

@@ -9,6 +9,7 @@ from orbitmesh_protocol.call import Call, Steps
 from orbitmesh_protocol.client import Client
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.keys import LOCAL, Address
+from orbitmesh_protocol.messages import Job
 
 from ..events import Notice, Report
 
@@ -16,6 +17,7 @@ SHUT_OUT_S = 60.0  # a server that is stalled or restarting can fail a handshake
 LAST_WORD_S = 3.0  # for a request that is not worth waiting out an outage for
 ADDRESS_FILE_CHARACTERS = 4096
 SHORT_ID = 8
+PAGE_JOBS = 100  # more than the server puts on a page, since no interface waits for our ticks
 
 T = TypeVar("T")
 
@@ -61,6 +63,13 @@ class Connection:
 
     def wait(self, call: Call[T]) -> T:
         return self.complete(result_of(call))
+
+    def find_job(self, prefix: str) -> Job:
+        """The one job whose id starts so."""
+        listed = self.wait(self.client.list_jobs(prefix, PAGE_JOBS))
+        if len(listed) != 1:
+            raise OrbitmeshError(f"{len(listed)} jobs have an id that starts with {prefix!r}. See `orbitmesh jobs`.")
+        return listed[0]
 
     def complete(self, steps: Steps[T]) -> T:
         while True:

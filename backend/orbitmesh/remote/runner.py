@@ -12,14 +12,14 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Job, Refused
 
 from ..events import Notice, Progress
-from ..jobs.job import JobPlan, Picture, Product
+from ..jobs.job import JobPlan, MasterFile, Picture, Props
 from ..jobs.resume import ResumePoint, SentJob, views_fingerprint
 from ..jobs.target import Target
-from ..render.viewset import ViewSet
 from ..runtime.failures import describe
 from ..runtime.signals import Terminated
 from .connection import SHORT_ID, Connection, last_words, result_of
-from .results import collect
+from .fields import goal_fields, identity, source_fields
+from .results import collect, follow
 
 QUEUE_FULL_RETRY_S = 1.0
 
@@ -76,15 +76,18 @@ class RemoteRunner:
             job_id = yield from self._find_or_submit(target, plan, resume)
         finally:
             self._sending = False
-        target.deliver((yield from collect(client, job_id, plan.end, target.report)))
+        job = yield from follow(client, job_id, target.report)
+        if plan.keeps_master and job.master:
+            target.deliver((yield from collect(client, job, MasterFile)))
+        target.deliver((yield from collect(client, job, plan.end)))
         del self._job_ids[target]
         # The output is saved, so the server may also drop the earlier jobs that were meant for it.
         yield from last_words(map(client.mark_fetched, {job_id, *(sent.id for sent in resume.jobs)}))
         resume.clear()
 
     def _find_or_submit(self, target: Target, plan: JobPlan, resume: ResumePoint) -> Steps[str]:
-        source = _source(plan.start)
-        sent = SentJob(new_job_id(), plan.recipe.fingerprint(*source.values()), views_fingerprint(plan))
+        source, goal = source_fields(plan.start, plan.recipe), goal_fields(plan)
+        sent = SentJob(new_job_id(), plan.recipe.fingerprint(identity(source | goal)), views_fingerprint(plan))
         earlier = yield from self._earlier_jobs(resume)
         for record, job in earlier:
             if record.fingerprint == sent.fingerprint and job.state in ("queued", "running", "done"):
@@ -93,14 +96,12 @@ class RemoteRunner:
                 return job.id
 
         if views := resume.views():
-            source = _source(views)
+            source = source_fields(views, plan.recipe)
         for record, job in earlier:
             job = yield from result_of(self._client.cancel(job.id))  # if it still runs, this run replaces its output
-            if job.views and record.views_fingerprint == sent.views_fingerprint and plan.end is not ViewSet:
+            if job.views and plan.end is Props and record.views_fingerprint == sent.views_fingerprint != "":
                 source = {"views_of": job.id}
-        if "picture" in source:
-            source |= {"orbit": plan.recipe.orbit, "view_options": plan.recipe.view_options}
-        elif isinstance(plan.start, Picture):
+        if "picture" not in source and isinstance(plan.start, Picture):
             target.report(Notice("Going on from the views that an earlier run drew."))
 
         before, self._job_ids[target] = resume.jobs, sent.id
@@ -109,7 +110,7 @@ class RemoteRunner:
         except OrbitmeshError as error:
             target.report(Notice(f"A rerun will not find this job. {error}"))
         try:
-            yield from self._submit(target, sent.id, source | {"mesh_options": plan.recipe.mesh_options})
+            yield from self._submit(target, sent.id, source | goal)
         except Refused:
             resume.note_jobs(before)
             raise
@@ -143,13 +144,3 @@ class RemoteRunner:
         backend = "" if self._connection.is_local else " --backend ADDRESS"
         fetch = f"orbitmesh jobs fetch {job.id[:SHORT_ID]} -o {output}{backend}"
         return f"The {what} on the backend: run this command again, or `{fetch}`."
-
-
-def _source(start: Product) -> dict[str, Any]:
-    """A job's start as `Client.submit` takes it."""
-    if isinstance(start, Picture):
-        return {"picture": start.data}
-    from ..inputs.packed_views import pack_views
-
-    assert isinstance(start, ViewSet)
-    return {"viewset": pack_views(start)}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orbitmesh_protocol import codec
-from orbitmesh_protocol.messages import Blob
+from orbitmesh_protocol.job_spec import Blob
 
 from ..runtime.files import replacing
 
@@ -22,6 +22,11 @@ class Outputs:
     sheet: Blob | None = None
     viewset: Blob | None = None
     props: tuple[Blob, ...] = ()
+    view_folder: Blob | None = None
+    references: tuple[int, ...] = ()
+    skipped: tuple[int, ...] = ()
+    suspects: tuple[int, ...] = ()
+    master: Blob | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,9 @@ class JobFolder:
 
     def file(self, blob: Blob) -> Path:
         return self.path / blob.sha256
+
+    def read(self, blob: Blob) -> bytes:
+        return self.file(blob).read_bytes()
 
     def add(self, data: bytes) -> Blob:
         blob = Blob(len(data), hashlib.sha256(data).hexdigest())
@@ -62,13 +70,19 @@ class JobFolder:
         self._write(self.path / f"{stage}.json", codec.to_json(outputs).encode())
         _sync_folder(self.path)
 
-    def size(self) -> int:
-        total = 0
+    def sizes(self) -> dict[tuple[str, int], int]:
+        """Each file's, by its name and inode, so that a file which several jobs share can be counted once."""
+        sizes = {}
         with suppress(FileNotFoundError), os.scandir(self.path) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):  # a worker has just renamed it
-                    total += entry.stat().st_size
-        return total
+                    sizes[entry.name, entry.inode()] = entry.stat().st_size
+        return sizes
+
+    def clear_partial(self) -> None:
+        for partial in self.path.glob(".partial-*"):
+            with suppress(OSError):
+                shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from orbitmesh_protocol import __version__, codec
 from orbitmesh_protocol import messages as m
 from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.job_spec import MAX_UPLOADS
 from orbitmesh_protocol.messages import Job, Limits, Refused
 
 from ..inputs.picture import open_picture
@@ -105,7 +106,7 @@ class Handler:
         if upload_bytes > limits.upload_bytes:
             raise Refused(
                 "too_large",
-                f"The file has {upload_bytes / 1e6:.1f} MB, and the backend takes at most "
+                f"The upload has {upload_bytes / 1e6:.1f} MB, and the backend takes at most "
                 f"{limits.upload_bytes / 1e6:g} MB. Save a smaller one.",
             )
         owners = [self._store.jobs[unfinished].owner for unfinished in self._store.unfinished]
@@ -121,10 +122,14 @@ class Handler:
             if piece.blob not in job.spec.uploads:
                 raise Refused("conflict", "Another job already has this id.")
             return m.Stored(piece.blob.size)
-        if piece.job_id not in self._uploads:
-            if len(self._uploads) >= self._limits.queue_length and self._uploads.has_any_from(piece.client):
+        blobs = self._uploads.blobs(piece.job_id)
+        if piece.blob not in blobs:
+            crowded = len(self._uploads) >= self._limits.queue_length and self._uploads.has_any_from(piece.client)
+            if crowded and not blobs:
                 raise Refused("queue_full", "Too many uploads to the backend are under way. Try again in a while.")
-            self._admit(piece.job_id, piece.client, piece.blob.size)
+            if len(blobs) >= MAX_UPLOADS:
+                raise Refused("too_large", f"A job may have {MAX_UPLOADS} files.")
+            self._admit(piece.job_id, piece.client, sum(blob.size for blob in (*blobs, piece.blob)))
         return m.Stored(self._uploads.put(piece))
 
     def _submit(self, job_id: str, spec: m.JobSpec, client: str) -> None:
@@ -133,24 +138,30 @@ class Handler:
                 raise Refused("conflict", "Another job already has this id.")
             return
         try:
-            if blob := spec.picture or spec.viewset:
-                self._admit(job_id, client, blob.size)
-                source = self._uploads.complete(job_id, blob)
-                if spec.picture:
-                    _check_picture(source)
-            else:
-                earlier = self._store.get(spec.views_of or "")
-                if not (blob := earlier.viewset):
-                    raise Refused("too_early", "That job has made no views. Wait for them, or run it again.")
-                self._admit(job_id, client, 0, earlier.id)
-                source = self._store.folder(earlier.id).file(blob)
-            self._store.add(job_id, spec, client, source, blob)
+            inherited = self._inherited(spec)
+            self._admit(job_id, client, sum(blob.size for blob in spec.uploads), spec.earlier_job)
+            files = {blob: self._uploads.complete(job_id, blob) for blob in spec.uploads}
+            for picture in set(spec.pictures):
+                _check_picture(files[picture])
+            start = next(iter(inherited), spec.viewset or spec.master)
+            role = "master" if spec.bakes else "given_views" if spec.makes_views else "viewset"
+            self._store.add(job_id, spec, client, files | inherited, **{role: start})
         except Exception as error:
             if not (isinstance(error, Refused) and error.code == "upload_missing"):
                 self._uploads.drop(job_id)
             raise
         self._uploads.drop(job_id)
         log.info("Job %s accepted", job_id)
+
+    def _inherited(self, spec: m.JobSpec) -> dict[m.Blob, Path]:
+        """The earlier job's views or master, if the new one starts from such."""
+        if spec.earlier_job is None:
+            return {}
+        earlier = self._store.get(spec.earlier_job)
+        if blob := earlier.master if spec.bakes else earlier.viewset:
+            return {blob: self._store.folder(earlier.id).file(blob)}
+        lack = "has no master. Wait for it" if spec.bakes else "has made no views. Wait for them"
+        raise Refused("too_early", f"That job {lack}, or run it again.")
 
     def _get(self, job: Job, blob: m.Blob, offset: int, length: int) -> m.Piece:
         if blob not in job.blobs:
@@ -195,7 +206,7 @@ class Handler:
     def _clear(self, client: str, everyones: bool) -> m.Cleared:
         jobs = [job for job in self._store.jobs.values() if is_aborted(job) and (everyones or job.owner == client)]
         some = jobs[:CLEARED_AT_ONCE]
-        freed_bytes = sum(self._store.size(job.id) for job in some)
+        freed_bytes = self._store.size(job.id for job in some)
         for job in some:
             self._delete(job.id)
         return m.Cleared(len(some), freed_bytes, more=len(jobs) > len(some))

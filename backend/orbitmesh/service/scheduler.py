@@ -99,7 +99,8 @@ class Scheduler:
 
     def _start(self, slot: Slot, job: Job) -> None:
         assert slot.found
-        if stages := timed_stages(bool(job.spec.picture) and not job.views, bool(job.spec.mesh_options)):
+        draws, meshes = bool(job.spec.view_options) and not job.spec.cutout_only, bool(job.spec.mesh_options)
+        if stages := timed_stages(draws and not job.views, meshes and not job.master, meshes):
             timings = self._timings.setdefault(slot.found.name, {})
             self._clocks[job.id] = _Clock(TimeLeft(stages, timings.get(_effort(job))), timings)
         self._last_turn[job.owner] = next(self._turns)
@@ -158,4 +159,5 @@ def with_notice(job: Job, text: str) -> tuple[str, ...]:
 
 def _effort(job: Job) -> object:
     """Equal for jobs that take equally long."""
-    return tuple(options and replace(options, seed=0) for options in (job.spec.view_options, job.spec.mesh_options))
+    spec = job.spec
+    return spec.bakes, spec.dense, *(each and replace(each, seed=0) for each in (spec.view_options, spec.mesh_options))

@@ -5,6 +5,7 @@ import logging
 import shutil
 import sqlite3
 import time
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Blob, Job, JobSpec, Refused
 
 from .folder import JobFolder
+from .space import Space
 
 FORMAT_VERSION = 2
 SPARE_BYTES = 256 * 1024**2  # what a new job must find free on the disk, for its own results and the queue's
@@ -81,7 +83,7 @@ class Store:
             raise OrbitmeshError(f"Cannot open the job store in {root}: {error}. Give another --data-dir.") from None
         self.unfinished = [job.id for job in self.jobs.values() if not job.ended]
         self.revision = 0  # rises whenever a job comes, goes or changes its state
-        self._sizes: dict[str, int] = {}
+        self._space = Space()
         self._unsaved: set[str] = set()
         for job_id in {*self.jobs, *(path.name for path in self._root.iterdir())}:
             self.tidy(job_id)
@@ -104,20 +106,22 @@ class Store:
         query = self._database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,))
         return query.fetchone() is not None
 
-    def add(self, job_id: str, spec: JobSpec, owner: str, source: Path, blob: Blob) -> None:
-        """Returns only when the job and its input, a copy of `source`, are safely on disk."""
+    def add(self, job_id: str, spec: JobSpec, owner: str, files: Mapping[Blob, Path], **fields: Any) -> None:
+        """Returns only when the job and its inputs, copies of `files`, are safely on disk."""
         (last,) = self._database.execute("SELECT coalesce(max(number), 0) FROM jobs").fetchone()
-        job = Job(job_id, spec, last + 1, time.time(), viewset=None if spec.picture else blob, owner=owner)
+        job, folder = Job(job_id, spec, last + 1, time.time(), owner=owner, **fields), self.folder(job_id)
         try:
-            self.folder(job_id).adopt(source, blob)
+            folder.path.mkdir(exist_ok=True)
+            for blob, source in files.items():
+                folder.adopt(source, blob)
             self._database.execute("INSERT INTO jobs VALUES (?, ?, ?)", (job.number, job_id, codec.to_json(job)))
         except Exception:  # not an interrupt, which may come just after the row is written
-            self.folder(job_id).remove()
+            folder.remove()
             raise
         self.jobs[job_id] = job
         self.unfinished.append(job_id)
         self.revision += 1
-        self._sizes[job_id] = blob.size
+        self._space.note(job_id, folder.sizes())
 
     def change(self, job_id: str, **fields: Any) -> None:
         """For what need not outlast the server, such as progress."""
@@ -128,20 +132,22 @@ class Store:
         self.jobs[job_id] = _requeued(self.jobs[job_id])
         self.revision += 1
 
-    def size(self, job_id: str) -> int:
-        return self._sizes[job_id]
+    def size(self, job_ids: Iterable[str]) -> int:
+        """What deleting these jobs would free."""
+        return sum(freed for _, freed in self._space.freed_by(job_ids))
 
     def record(self, job_id: str, **fields: Any) -> None:
         """Changes a job for good. On a full disk the change holds in memory until `flush` can write it."""
         self.change(job_id, **fields)
         if self.jobs[job_id].ended and job_id in self.unfinished:
             self.unfinished.remove(job_id)
-        self._sizes[job_id] = self.folder(job_id).size()
+        self._space.note(job_id, self.folder(job_id).sizes())
         self._unsaved.add(job_id)
         self.flush()
 
     def delete(self, job_id: str) -> None:
-        del self.jobs[job_id], self._sizes[job_id]
+        del self.jobs[job_id]
+        self._space.note(job_id, {})
         self.revision += 1
         with suppress(ValueError):
             self.unfinished.remove(job_id)
@@ -163,22 +169,30 @@ class Store:
         """Clears what a worker left behind: half-written files, or the whole folder of a deleted job."""
         folder = self.folder(job_id)
         if job_id in self.jobs:
-            for partial in folder.path.glob(".partial-*"):
-                with suppress(OSError):
-                    partial.unlink()
-            self._sizes[job_id] = folder.size()
+            folder.clear_partial()
+            self._space.note(job_id, folder.sizes())
         elif self.was_deleted(job_id):
             folder.remove()
 
     def make_room(self, incoming: int, keep: str | None = None) -> None:
-        """Drops the oldest jobs that hold nothing unfetched, if that makes room. Otherwise refuses, dropping none."""
-        over_quota = sum(self._sizes.values()) + incoming - self._quota
+        """Drops jobs that hold nothing unfetched, if that makes room. Otherwise refuses, dropping none.
+
+        The least recently used go first. A job is used when it is submitted, and when another starts from it.
+        """
+        over_quota = self._space.total + incoming - self._quota
         needed = max(over_quota, SPARE_BYTES + incoming - shutil.disk_usage(self._root).free)
+        if needed <= 0:
+            return
+        used = {each: job.number for job in self.jobs.values() for each in (job.id, job.spec.earlier_job)}
+        spent = sorted(
+            (job.id for job in self.jobs.values() if job.id != keep and _is_spent(job)), key=used.__getitem__
+        )
         dropped = []
-        for job in self.jobs.values():
-            if needed > 0 and job.id != keep and _is_spent(job):
-                dropped.append(job.id)
-                needed -= self._sizes[job.id]
+        for job_id, freed in self._space.freed_by(spent):
+            if needed <= 0:
+                break
+            dropped.append(job_id)
+            needed -= freed
         if needed > 0 and over_quota > 0:
             raise Refused(
                 "quota",
@@ -192,12 +206,12 @@ class Store:
             self.delete(job_id)
 
     def _clearing_hint(self) -> str:
-        sizes = [self._sizes[job.id] for job in self.jobs.values() if is_aborted(job)]
-        if not sizes:
+        aborted = [job.id for job in self.jobs.values() if is_aborted(job)]
+        if not aborted:
             return ""
         return (
-            f" Cancelled and failed jobs hold {sum(sizes) / 1e6:,.1f} MB: `orbitmesh jobs clear` deletes yours, "
-            "and with --all everyone's."
+            f" Cancelled and failed jobs hold {self.size(aborted) / 1e6:,.1f} MB: `orbitmesh jobs clear` deletes "
+            "yours, and with --all everyone's."
         )
 
 
@@ -208,9 +222,10 @@ def is_aborted(job: Job) -> bool:
 def _requeued(job: Job) -> Job:
     if job.ended:
         return job
-    finishing = job.finishing and bool(job.props)  # a mesh that starts over gets its full time
+    finishing = job.finishing and bool(job.props or job.master)  # a mesh that starts over gets its full time
     return replace(job, state="queued", stage="", done=0, total=0, fraction=0.0, finishing=finishing, previews=())
 
 
 def _is_spent(job: Job) -> bool:
-    return job.ended and (job.fetched or not (job.props or job.views))
+    made = job.props or job.views or (job.master and not job.spec.bakes) or (job.cutout and job.spec.cutout_only)
+    return job.ended and (job.fetched or not made)

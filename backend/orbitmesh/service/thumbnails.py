@@ -1,4 +1,4 @@
-"""The cut-out and the views as ordinary image files, for an artist to look at."""
+"""The views as ordinary image files, for an artist to look at."""
 
 import io
 import math
@@ -10,16 +10,13 @@ from ..inputs.picture import on_white
 
 SHEET_COLUMNS = 7
 SHEET_CELL_PX = 288
+JPEG_QUALITY = 92
 
 
-def _encode(image: Image.Image, kind: str, **settings: int) -> bytes:
+def _jpeg(image: Image.Image) -> bytes:
     file = io.BytesIO()
-    image.save(file, kind, **settings)
+    image.save(file, "JPEG", quality=JPEG_QUALITY)
     return file.getvalue()
-
-
-def cutout_png(rgba: np.ndarray) -> bytes:
-    return _encode(Image.fromarray(rgba), "PNG", compress_level=1)
 
 
 def view_jpegs(rgba: np.ndarray) -> tuple[list[bytes], bytes]:
@@ -31,4 +28,4 @@ def view_jpegs(rgba: np.ndarray) -> tuple[list[bytes], bytes]:
     for index, image in enumerate(images):
         row, column = divmod(index, SHEET_COLUMNS)
         sheet.paste(image.reduce(shrink), (column * cell, row * cell))
-    return [_encode(image, "JPEG", quality=92) for image in images], _encode(sheet, "JPEG", quality=92)
+    return list(map(_jpeg, images)), _jpeg(sheet)

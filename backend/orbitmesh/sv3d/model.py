@@ -1,7 +1,7 @@
 """SV3D as one object: load it, draw an orbit, distil from it."""
 
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from orbitmesh_protocol.options import (
     OFFICIAL_STEPS,
     SAMPLERS,
     SEED,
+    SIZE_MULTIPLE,
     SIZE_PX,
     STEPS,
     ViewOptions,
@@ -32,6 +33,7 @@ from .checkpoint import Sizes, open_checkpoint
 from .conditioning import ClipEmbedder, Conditioning, frame_vectors
 from .denoiser import CompileError, UNetDenoiser
 from .distill import Distiller
+from .holding import holding
 from .memory import Plan
 from .sampler import SOLVERS, Denoiser, Latents, sample_latents
 from .unet import VideoUNet
@@ -40,7 +42,6 @@ if TYPE_CHECKING:
     from .networks import Networks
 
 HALF_WHITE = 255 / 2  # takes 8-bit levels to the networks' -1..1
-SIDE_MULTIPLE = 64  # the VAE and the UNet each halve a picture three times
 
 Picture = UInt8[np.ndarray, "h w 3"]  # framed, and composited on white
 
@@ -88,11 +89,13 @@ class SV3D:
         seed: int = 0,
         report: Report = ignore,
         sampler: str = "euler",
+        held: Mapping[int, Picture] | None = None,
     ) -> UInt8[np.ndarray, "21 h w 3"]:
         """Views of a picture, which is also the last of them.
 
         `noise` is unit-variance [21, 4, h/8, w/8]; without it, `seed` draws the same noise on every device.
         The defaults are the official sampler's. `sampler="dpmpp"` comes closer to the same views in half the steps.
+        `held` gives frames that are known already, by number. They come back as they are, and the others follow them.
         """
         check_number("step count", steps, STEPS)
         check_number("seed", seed, SEED)
@@ -104,14 +107,18 @@ class SV3D:
         if tuple(noise.shape) != shape:
             raise OrbitmeshError(f"The noise must have the shape {list(shape)}, not {list(noise.shape)}.")
         noise = torch.as_tensor(noise).to(self.plan.device, torch.float32)
+        known = {frame: self._held_latent(frame, picture, image) for frame, picture in (held or {}).items()}
         with self.denoiser.given(conditioning) as denoise:
-            latents = sample_latents(denoise, noise, steps, SOLVERS[sampler], report)
-        frames = []
-        for chunk in latents[:-1].split(self.plan.vae_frames):
+            steered = holding(denoise, known, noise) if known else denoise
+            latents = sample_latents(steered, noise, steps, SOLVERS[sampler], report)
+        frames = {**(held or {}), FRAMES - 1: image}
+        free = [frame for frame in range(FRAMES) if frame not in frames]
+        for start in range(0, len(free), self.plan.vae_frames):
             report(Progress("views", steps - 1, steps))
-            frames.append(self._to_frames(chunk))
+            chunk = free[start : start + self.plan.vae_frames]
+            frames.update(zip(chunk, self._to_frames(latents[chunk]), strict=True))
         report(Progress("views", steps, steps))
-        return np.concatenate([*frames, image[None]])
+        return np.stack([frames[frame] for frame in range(FRAMES)])
 
     def distiller(self, image: Picture) -> Distiller:
         """Masked score distillation towards the object in a picture."""
@@ -163,14 +170,24 @@ class SV3D:
     @torch.no_grad()
     def _read_picture(self, image: Picture) -> tuple[Float[Tensor, " width"], Float[Tensor, "channels h w"]]:
         """The picture's context token and latent."""
+        pixels = self._pixels(image)
+        return self.embed(pixels), self.autoencoder.encode(pixels[None])[0]
+
+    def _held_latent(self, frame: int, picture: Picture, first: Picture) -> Float[Tensor, "channels h w"]:
+        check_number("number of a held frame", frame, (0, FRAMES - 2))
+        pixels = self._pixels(picture)
+        if picture.shape != first.shape:
+            raise OrbitmeshError(f"Held frame {frame} must have the picture's size.")
+        return self.autoencoder.encode(pixels[None])[0] * LATENT_SCALE
+
+    def _pixels(self, image: Picture) -> Float[Tensor, "3 h w"]:
         if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape[2:] != (3,):
             raise OrbitmeshError("SV3D takes the picture as a uint8 array [height, width, 3], composited on white.")
         for side in image.shape[:2]:
             check_number("picture's side", side, SIZE_PX)
-            if side % SIDE_MULTIPLE:
-                raise OrbitmeshError(f"The picture's sides must be multiples of {SIDE_MULTIPLE}; one is {side}.")
-        pixels = torch.from_numpy(rearrange(image, "h w c -> c h w").copy()).to(self.plan.device) / HALF_WHITE - 1
-        return self.embed(pixels), self.autoencoder.encode(pixels[None])[0]
+            if side % SIZE_MULTIPLE:
+                raise OrbitmeshError(f"The picture's sides must be multiples of {SIZE_MULTIPLE}; one is {side}.")
+        return torch.from_numpy(rearrange(image, "h w c -> c h w").copy()).to(self.plan.device) / HALF_WHITE - 1
 
     def _to_frames(self, latents: Latents) -> UInt8[np.ndarray, "frames h w 3"]:
         pixels = self.autoencoder.decode(latents / LATENT_SCALE)
