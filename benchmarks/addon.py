@@ -58,8 +58,6 @@ def in_blender():
     import bpy
     from extension import connect, generate, leave, meshes, part, preferences, runtime, settings, settle
 
-    from orbitmesh_protocol.prop import Prop
-
     def ticks(condition):
         seconds = []
         while condition(seconds):
@@ -86,21 +84,30 @@ def in_blender():
         entry, downloading = settle(generate()), []
         for _ in range(10):
             runtime().jobs.fetch(entry, bpy.context.scene)
-            downloading += ticks(lambda _, job=entry: job.scene is not None)[:-1]  # the last tick is the import
+            downloading += ticks(lambda _, job=entry: not job.landing)[:-1]  # the last tick starts the import
+            settle(entry)
         row(f"Tick while downloading {entry.job.props[0].size / 1e6:.0f} MB", downloading, "5 ms")
     for size in TEXTURE_SIZES:
         data = Path(f"{size}.prop").read_bytes()
 
-        def land(data=data):
-            part("mesh_import").land(bpy.context.scene, entry.job, [Prop.from_bytes(data)])
+        def steps(data=data):
+            arrival = part("mesh_import").NewProp()
+            levels = yield from arrival.read([data])
+            arrival.land(bpy.context.scene, entry.job, levels)
             bpy.context.view_layer.update()
+            yield
 
-        seconds = []
+        longest, whole = [], []
         for _ in range(IMPORTS):
             bpy.ops.wm.read_homefile(use_empty=True)
             bpy.ops.ed.undo_push()
-            seconds.append(timed(land))
-        row(f"Import of 100,000 triangles and three {size} px textures, undo step included", seconds, "200 ms")
+            importing, seconds = steps(), []
+            while not meshes():
+                seconds.append(timed(importing.__next__))
+            longest.append(np.max(seconds, 0))
+            whole.append(np.sum(seconds, 0))
+        row(f"Longest tick in importing 100,000 triangles and three {size} px textures", longest, "200 ms")
+        row(f"All {len(seconds)} ticks of that import together", whole, "")
     leave(0)
 
 

@@ -14,16 +14,18 @@ except ImportError as error:
         "series, and install the zip that `python build_addon.py` makes rather than the source folder."
     ) from error
 
-from . import handlers, operators, overlay, panel, preferences, properties, timer
+from . import handlers, more_pictures, operators, overlay, panel, preferences, properties, timer
+from .views import cards
 
 _CLASSES: tuple = (
     preferences.Preferences,
+    more_pictures.MorePicture,
     properties.Settings,
     properties.Browsing,
     *operators.CLASSES,
     *panel.CLASSES,
 )
-_PARTS = (properties, overlay, timer, handlers)
+_PARTS = (properties, overlay, cards, timer, handlers)
 
 
 def register() -> None:

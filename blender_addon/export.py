@@ -18,7 +18,7 @@ from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.file_layout import lay_out, single_word
 from orbitmesh_protocol.prop import JPEG_SIGNATURE, PNG_SIGNATURE
 
-from . import images, materials, props, reference_image
+from . import images, materials, meshes, props, reference_image
 
 Block = TypeVar("Block", bound=bpy.types.ID)
 
@@ -112,17 +112,16 @@ def _shape(
     _temporary(scratch, bpy.data.meshes, mesh)
     matrix = to_file @ part.matrix_parent_inverse @ part.matrix_basis if is_child else to_file
     # Normals are stored relative to their faces, so an uneven scale or a mirror would not carry them along.
-    normals = np.empty((len(mesh.loops), 3), np.float32)
-    mesh.corner_normals.foreach_get("vector", normals.ravel())
+    normals = meshes.carried_normals(meshes.normals(mesh), np.array(matrix))
     carried = mesh.attributes.new("orbitmesh_normal", "FLOAT_VECTOR", "CORNER")
-    carried.data.foreach_set("vector", (normals @ np.array(matrix.to_3x3().inverted_safe(), np.float32)).ravel())
+    carried.data.foreach_set("vector", normals.ravel())
     mesh.transform(matrix)
     if matrix.is_negative:
         mesh.flip_normals()
     carried = mesh.attributes["orbitmesh_normal"]
     carried.data.foreach_get("vector", normals.ravel())
     mesh.attributes.remove(carried)
-    mesh.normals_split_custom_set(normals / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-20))
+    meshes.set_normals(mesh, normals)
     return mesh
 
 

@@ -3,8 +3,10 @@
 import bpy
 
 from . import previews, texture_files, timer
+from .views import looking, paintings
 
-_HANDLERS = [pair for module in (previews, texture_files, timer) for pair in module.HANDLERS.items()]
+_MODULES = (previews, texture_files, paintings, looking, timer)
+_HANDLERS = [pair for module in _MODULES for pair in module.HANDLERS.items()]
 
 
 def register() -> None:
@@ -15,4 +17,4 @@ def register() -> None:
 def unregister() -> None:
     for event, handler in _HANDLERS:
         getattr(bpy.app.handlers, event).remove(handler)
-    texture_files.pack_all()  # the file may be saved without us
+    texture_files.release()

@@ -5,18 +5,24 @@ Each such change must be followed by an undo step, or the next undo crashes Blen
 done, would discard whatever can be redone, and does not fit between the strokes of the painting modes.
 """
 
+from collections.abc import Iterable
+
 import bpy
 
 OBJECT_MODE = "Waiting for Object Mode"
 
 
-def obstacle(asked: bool) -> str:
+def is_tool_running() -> bool:
+    """Such as a drag or a stroke."""
+    running = [operator for window in bpy.context.window_manager.windows for operator in window.modal_operators]
+    return any({"UNDO", "BLOCKING", "MACRO"} & set(operator.bl_options) for operator in running if operator)
+
+
+def obstacle(asked: bool, changed: Iterable[bpy.types.Object] = ()) -> str:
     """What the artist must finish first, or "". A change that was `asked` for may discard redo steps."""
-    context = bpy.context
-    running = [operator for window in context.window_manager.windows for operator in window.modal_operators]
-    if any({"UNDO", "BLOCKING", "MACRO"} & set(operator.bl_options) for operator in running if operator):
+    if is_tool_running():
         return "Waiting for the active tool"
-    if not context.mode.startswith(("OBJECT", "POSE", "EDIT_")):
+    if not bpy.context.mode.startswith(("OBJECT", "POSE", "EDIT_")) or any(obj.mode != "OBJECT" for obj in changed):
         return OBJECT_MODE
     if bpy.app.is_job_running("RENDER"):
         return "Waiting for the render"

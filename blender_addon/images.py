@@ -1,9 +1,10 @@
-# mypy: disable-error-code="attr-defined, has-type, misc, union-attr"
+# mypy: disable-error-code="attr-defined, has-type, misc, union-attr, var-annotated"
 """Between Blender's images, picture files and arrays. Arrays run from the bottom row up, as Blender's do."""
 
 import struct
 import zlib
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
 
 import bpy
 import numpy as np
@@ -31,6 +32,15 @@ def file_path(image: bpy.types.Image) -> Path:
     return Path(bpy.path.abspath(image.filepath, library=image.library))
 
 
+def kept_in(folder: str) -> Iterator[tuple[bpy.types.Image, PureWindowsPath]]:
+    """This file's images whose paths lead into a subfolder of a folder of this name, on whichever machine."""
+    for image in bpy.data.images:
+        if folder in image.filepath and not image.library and image.source == "FILE":
+            path = PureWindowsPath(image.filepath.removeprefix("//"))  # reads either slash
+            if path.parent.parent.name == folder:
+                yield image, path
+
+
 def stored_file(image: bpy.types.Image) -> bytes:
     if image.packed_file:
         return image.packed_file.data
@@ -53,6 +63,14 @@ def pixels(image: bpy.types.Image) -> np.ndarray:
     values = np.empty((height, width, image.channels), np.float32)
     image.pixels.foreach_get(values.ravel())
     return values
+
+
+def decode(file: bytes) -> np.ndarray:
+    """uint8 [h, w, 4], as stored in the file."""
+    with bpy.data.temp_data() as scratch:
+        image = from_bytes(scratch, "the picture", file)
+        image.colorspace_settings.name = "Non-Color"
+        return eight_bit(pixels(image))
 
 
 def eight_bit(values: np.ndarray) -> np.ndarray:

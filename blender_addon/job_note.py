@@ -15,7 +15,7 @@ FORMAT = 2  # of the note, and of a prop's record
 @dataclass(frozen=True)
 class JobNote:
     path: CameraPath
-    view_options: ViewOptions
+    view_options: ViewOptions | None  # None for views that were brought, which the path only places
     # In format 1 the backend left every prop in its cameras' frame, and these were for the add-on to apply.
     height: float | None = None
     origin: str = "orbit"
@@ -33,7 +33,7 @@ class JobNote:
             note = codec.from_json(cls, spec.note.encode())
         except OrbitmeshError:
             return None
-        if note.format == 1:  # there was one sampler
+        if note.format == 1 and note.view_options:  # there was one sampler
             return replace(note, view_options=replace(note.view_options, sampler="euler"))
         return note if note.format == FORMAT else None
 
@@ -46,7 +46,8 @@ def made_with(spec: JobSpec) -> dict:
     """A job's options and orbit, by name."""
     note = JobNote.of(spec)
     fields: dict = {}
-    for part in (note.view_options if note else spec.view_options, spec.mesh_options, note and note.path.orbit):
+    drawn_with = note.view_options if note else spec.view_options
+    for part in (drawn_with, spec.mesh_options, note and drawn_with and note.path.orbit):
         fields |= asdict(part) if part else {}
     if note and note.format == 1 and spec.mesh_options:
         fields |= {"height": note.height, "origin": note.origin, "straighten": False}

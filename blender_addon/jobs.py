@@ -12,14 +12,20 @@ from typing import Any
 
 import bpy
 
+from orbitmesh_protocol.call import Steps
 from orbitmesh_protocol.client import Call, Client, new_job_id
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.messages import Blob, Job, Refused
 from orbitmesh_protocol.prop import Prop
 
-from . import mesh_import, previews
+from . import history, mesh_import, previews
+from .arrival import Arrival
 
 QUEUE_FULL_RETRY_S = 2.0
+_SOURCE_GONE = (
+    "The job that this one starts from is not on this backend. It has been deleted, dropped for room, "
+    "or made on another."
+)
 
 
 @dataclass(eq=False)
@@ -31,13 +37,16 @@ class Entry:
     submit: Callable[[Client, str], Call[Job]] | None = None  # set until the backend has accepted the job
     job: Job | None = None
     scene: int | None = None  # the session_uid of the scene that awaits the result; None leaves it on offer
-    asked: bool = False  # the artist pressed Import
+    arrival: Arrival = field(default_factory=mesh_import.NewProp)
+    asked: bool = False  # the artist pressed Import, or the like
+    remark: str = ""  # on how the result landed
     error: str = ""  # one of our own, as opposed to the job's
     waiting: str = ""  # why a result is being held back
     last_preview: Blob | None = None  # the newest that has been dealt with
     previewed: bool = False  # one has been put in the scene
     call: Call[Job] | None = None  # its upload or its watch
     downloads: dict[Blob, Call[bytes]] = field(default_factory=dict)
+    landing: Steps[None] | None = None  # from when the downloads are complete
 
     @property
     def active(self) -> bool:
@@ -53,7 +62,7 @@ class Entry:
         """Stops bringing anything into the scene. The job goes on, and its result stays on offer."""
         for download in self.downloads.values():
             download.abandon()
-        self.scene, self.asked, self.waiting, self.downloads = None, False, "", {}
+        self.scene, self.asked, self.waiting, self.downloads, self.landing = None, False, "", {}, None
 
 
 class Jobs:
@@ -64,13 +73,15 @@ class Jobs:
         self._listed_instance: str | None = None
         self._send_at = 0.0
 
-    def add(self, name: str, scene: bpy.types.Scene, picture: Callable[[], bytes] | None, **spec: Any) -> Entry:
-        """Queues a job. `picture` is called when its turn comes, so a large folder is never all in memory."""
+    def add(
+        self, name: str, scene: bpy.types.Scene, arrival: Arrival, read: Callable[[], dict] = dict, **spec: Any
+    ) -> Entry:
+        """Queues a job. `read` adds to `spec` when its turn comes, so a large folder is never all in memory."""
 
         def submit(client: Client, job_id: str) -> Call[Job]:
-            return client.submit(picture=picture() if picture else None, name=name, job_id=job_id, **spec)
+            return client.submit(name=name, job_id=job_id, **spec, **read())
 
-        entry = Entry(new_job_id(), name, submit, scene=scene.session_uid)
+        entry = Entry(new_job_id(), name, submit, scene=scene.session_uid, arrival=arrival)
         self.entries[entry.id] = entry
         return entry
 
@@ -100,7 +111,11 @@ class Jobs:
     def finish(self, entry: Entry) -> None:
         self._tell(entry, self.client.finish(entry.id))
 
-    def fetch(self, entry: Entry, scene: bpy.types.Scene) -> None:
+    def fetch(self, entry: Entry, scene: bpy.types.Scene, arrival: Arrival | None = None) -> None:
+        """With no `arrival`, one that is under way goes ahead, and otherwise the job's prop is added."""
+        if arrival or entry.scene is None:
+            entry.release()
+            entry.arrival = arrival or mesh_import.NewProp()
         entry.scene, entry.asked, entry.error = scene.session_uid, True, ""
 
     def delete(self, entry: Entry) -> None:
@@ -110,6 +125,11 @@ class Jobs:
     def is_own(self, entry: Entry) -> bool:
         """As opposed to a colleague's, on a backend that several accounts share."""
         return entry.job is None or self.client.owns(entry.job)
+
+    def with_views(self, job: Job) -> Job:
+        """A job that builds from unchanged views has no pictures of them. This is the one that has, if it is listed."""
+        others = (each.job for each in self.entries.values() if each.job and each.job.viewset == job.viewset)
+        return job if job.view_folder else next((other for other in others if other.view_folder), job)
 
     def unsuccessful(self) -> list[Entry]:
         """This account's cancelled and failed jobs, and the pictures that could not be sent."""
@@ -177,8 +197,11 @@ class Jobs:
         if not call.done:
             return
         entry.call = None
-        if isinstance(call.error, Refused) and call.error.code == "queue_full":
+        code = call.error.code if isinstance(call.error, Refused) else ""
+        if code == "queue_full":
             self._send_at = time.monotonic() + QUEUE_FULL_RETRY_S
+        elif code == "unknown_job":
+            raise OrbitmeshError(_SOURCE_GONE)
         else:
             entry.job, entry.submit = call.result(), None
 
@@ -193,18 +216,25 @@ class Jobs:
             entry.call = self.client.watch(entry.id)
 
     def _deliver(self, entry: Entry, job: Job) -> None:
-        scene = next((scene for scene in bpy.data.scenes if scene.session_uid == entry.scene), None)
-        if scene is None or (job.ended and not job.props):
+        scene, blobs = _scene(entry), entry.arrival.blobs(job) if job.ended else ()
+        if scene is None or (job.ended and not blobs):
             entry.release()
-        elif job.state == "done":
-            self._deliver_prop(entry, job, scene)
-        elif job.previews and job.previews[-1] != entry.last_preview:
+        elif job.ended:
+            if files := self._downloaded(entry, blobs):
+                entry.landing = entry.landing or self._land(entry, job, files)
+                next(entry.landing, None)
+        elif entry.arrival.shows_previews and job.previews and job.previews[-1] != entry.last_preview:
             self._deliver_preview(entry, job, scene)
 
-    def _deliver_prop(self, entry: Entry, job: Job, scene: bpy.types.Scene) -> None:
-        if downloads := self._ready(entry, scene, job.props):
-            entry.release()
-            mesh_import.land(scene, job, [Prop.from_bytes(call.result()) for call in downloads])
+    def _land(self, entry: Entry, job: Job, files: list[bytes]) -> Steps[None]:
+        arrival = entry.arrival
+        content = yield from arrival.read(files)
+        while _must_wait(entry, job):
+            yield
+        scene = _scene(entry)
+        entry.release()
+        entry.remark = arrival.land(scene, job, content) or ""
+        if arrival.stores_result:
             self.client.mark_fetched(job.id)
             # The views have served their purpose, unless their job has a prop of its own that is yet to be imported.
             source = self.client.jobs.get(job.spec.views_of or "")
@@ -214,21 +244,28 @@ class Jobs:
     def _deliver_preview(self, entry: Entry, job: Job, scene: bpy.types.Scene) -> None:
         # One that is under way is finished first, or a slow line would never show any.
         blob = next(iter(entry.downloads), job.previews[-1])
-        if downloads := self._ready(entry, scene, (blob,)):
+        if (files := self._downloaded(entry, (blob,))) and not _must_wait(entry, job):
             entry.last_preview, entry.downloads = blob, {}
             if entry.previewed and not previews.find(scene, job.id):
                 return  # the artist deleted it
             with suppress(OrbitmeshError):  # a bad preview is no reason to give up on the prop
-                mesh_import.show_preview(scene, job, Prop.from_bytes(downloads[0].result()))
+                mesh_import.show_preview(scene, job, Prop.from_bytes(files[0]))
                 entry.previewed = True
 
-    def _ready(self, entry: Entry, scene: bpy.types.Scene, blobs: tuple[Blob, ...]) -> list[Call[bytes]]:
-        """The blobs' downloads, once they are complete and the scene may change; until then, none."""
+    def _downloaded(self, entry: Entry, blobs: tuple[Blob, ...]) -> list[bytes]:
+        """The blobs, once all have arrived; until then, none."""
         for blob in blobs:
             if blob not in entry.downloads:
                 entry.downloads[blob] = self.client.download(entry.id, blob)
         downloads = [entry.downloads[blob] for blob in blobs]
-        if not all(call.done for call in downloads):
-            return []
-        entry.waiting = mesh_import.obstacle(scene, entry.id, entry.asked)
-        return [] if entry.waiting else downloads
+        return [call.result() for call in downloads] if all(call.done for call in downloads) else []
+
+
+def _scene(entry: Entry) -> Any:
+    """Looked up afresh each time, because undo frees what Python holds. None if it has been deleted."""
+    return next((scene for scene in bpy.data.scenes if scene.session_uid == entry.scene), None)
+
+
+def _must_wait(entry: Entry, job: Job) -> bool:
+    entry.waiting = history.obstacle(entry.asked, entry.arrival.replaced(_scene(entry), job))
+    return bool(entry.waiting)

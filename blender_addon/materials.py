@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import bpy
 
+from orbitmesh_protocol.call import Steps
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.prop import ROUGHNESS
 
@@ -20,20 +21,34 @@ _ROWS = ("albedo", "metalness", "roughness", "normal", "occlusion")
 _UNREADABLE = "The prop is damaged: Blender cannot read its texture. Build it again."
 
 
-def checked_maps(textures: Mapping[str, bytes]) -> dict[str, bytes]:
-    """A prop's textures as picture files by role. This can fail, and changes nothing."""
-    maps = {role: file for role, file in textures.items() if role in _ROWS}
+def check_readable(file: bytes) -> None:
     with bpy.data.temp_data() as scratch:
-        if not images.from_bytes(scratch, "albedo", maps["albedo"]).size[0]:
+        if not images.from_bytes(scratch, "texture", file).size[0]:
             raise OrbitmeshError(_UNREADABLE)
-        if "orm" in textures:
-            orm = images.from_bytes(scratch, "orm", textures["orm"])
-            orm.colorspace_settings.name = "Non-Color"
-            if not orm.size[0]:
-                raise OrbitmeshError(_UNREADABLE)
-            values = images.eight_bit(images.pixels(orm))
-            maps |= {role: images.encode_png(values[..., [channel]]) for channel, role in enumerate(ORM_ROLES)}
+
+
+def checked_maps(textures: Mapping[str, bytes]) -> Steps[dict[str, bytes]]:
+    """A prop's textures as picture files by role, one picture a step. This can fail, and changes nothing."""
+    maps = {role: file for role, file in textures.items() if role in _ROWS}
+    check_readable(maps["albedo"])
+    yield
+    if "orm" in textures:
+        try:
+            values = images.decode(textures["orm"])
+        except OrbitmeshError:
+            raise OrbitmeshError(_UNREADABLE) from None
+        for channel, role in enumerate(ORM_ROLES):
+            yield
+            maps[role] = images.encode_png(values[..., [channel]])
+        yield
     return maps
+
+
+def new_image(name: str, role: str, file: bytes) -> bpy.types.Image:
+    image = images.from_bytes(bpy.data, f"{name}_{role}", file)
+    if role != "albedo":
+        image.colorspace_settings.name = "Non-Color"
+    return image
 
 
 def new_material(name: str, maps: Mapping[str, bytes]) -> bpy.types.Material:
@@ -50,9 +65,7 @@ def new_material(name: str, maps: Mapping[str, bytes]) -> bpy.types.Material:
 
     for role, file in maps.items():
         texture = add("ShaderNodeTexImage", _TEXTURE_COLUMN_PX, role)
-        texture.image = images.from_bytes(bpy.data, f"{name}_{role}", file)
-        if role != "albedo":
-            texture.image.colorspace_settings.name = "Non-Color"
+        texture.image = new_image(name, role, file)
         if role == "normal":
             decode = add("ShaderNodeNormalMap", _HELPER_COLUMN_PX, role)
             links.new(decode.outputs["Normal"], shader.inputs["Normal"])
@@ -93,6 +106,18 @@ def texture_nodes(material: bpy.types.Material | None) -> dict[str, bpy.types.No
             sockets["occlusion"] = node.inputs["Occlusion"]
     found = {role: _source(socket, "TEX_IMAGE") for role, socket in sockets.items()}
     return {role: node for role, node in found.items() if node and node.image}
+
+
+def image_nodes(material: bpy.types.Material | None) -> list[bpy.types.Node]:
+    """All that have an image, wherever they lead."""
+    nodes = material.node_tree.nodes if material and material.node_tree else ()
+    return [node for node in nodes if node.type == "TEX_IMAGE" and node.image]
+
+
+def grouped_images(tree: bpy.types.NodeTree | None) -> bool:
+    """Whether any of the tree's groups holds an image node, at any depth."""
+    groups = [node.node_tree for node in tree.nodes if node.type == "GROUP" and node.node_tree] if tree else []
+    return any(grouped_images(group) or any(node.type == "TEX_IMAGE" for node in group.nodes) for group in groups)
 
 
 def _source(socket: bpy.types.NodeSocket, kind: str) -> bpy.types.Node | None:

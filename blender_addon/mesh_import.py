@@ -2,30 +2,70 @@
 """Puts previews and props into the scene without touching the artist's selection or mode."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import PurePath
 
 import bpy
 import numpy as np
 from mathutils import Matrix
 
+from orbitmesh_protocol.call import Steps
 from orbitmesh_protocol.engines import CONVENTIONS
 from orbitmesh_protocol.file_layout import level_name
-from orbitmesh_protocol.messages import Job
+from orbitmesh_protocol.messages import Blob, Job
 from orbitmesh_protocol.orbit import DISTANCE
 from orbitmesh_protocol.placement import placement
 from orbitmesh_protocol.prop import Prop
 
-from . import history, materials, meshes, previews, texture_files
+from . import materials, meshes, previews, stamps, texture_files
+from .arrival import Arrival
 from .job_note import JobNote, record
 from .props import RECORD
 
 _NAME_BYTES = 40  # leaves room for suffixes in Blender's 63
 
 
-def obstacle(scene: bpy.types.Scene, job_id: str, asked: bool) -> str:
-    """What the artist must finish before this job's result can land, or ""."""
-    preview = previews.find(scene, job_id)
-    return history.OBJECT_MODE if preview and preview.mode != "OBJECT" else history.obstacle(asked)
+@dataclass(frozen=True)
+class Levels:
+    """A prop and its levels of detail, checked."""
+
+    props: list[Prop]
+    maps: dict[int, dict[str, bytes]]  # by level; one that is missing has the prop's own
+
+
+class NewProp(Arrival):
+    """Takes its preview's place, with its levels of detail and hulls as hidden children."""
+
+    shows_previews = True
+
+    def blobs(self, job: Job) -> tuple[Blob, ...]:
+        return job.props if job.state == "done" else ()
+
+    def read(self, files: list[bytes]) -> Steps[Levels]:
+        props, maps = [], {}
+        for level, file in enumerate(files):
+            props.append(prop := Prop.from_bytes(file))
+            yield
+            if not level or prop.textures != props[0].textures:
+                maps[level] = yield from materials.checked_maps(prop.textures)
+        return Levels(props, maps)
+
+    def replaced(self, scene: bpy.types.Scene, job: Job) -> list[bpy.types.Object]:
+        return [preview] if (preview := previews.find(scene, job.id)) else []
+
+    def land(self, scene: bpy.types.Scene, job: Job, levels: Levels) -> str | None:
+        name = prop_name(job)
+        resize, matrix = _place(scene, job, levels.props[0])
+        if preview := previews.find(scene, job.id):
+            previews.move(preview, matrix)
+            obj = previews.supersede(preview, bpy.data.meshes.new(name))
+            obj.name = name
+        else:
+            obj = add_object(name, matrix, [scene.collection])
+        obj[RECORD] = record(job)
+        furnish(scene, obj, levels, resize)
+        bpy.ops.ed.undo_push(message=f"Add {name}")
+        return None
 
 
 def prop_name(job: Job) -> str:
@@ -33,42 +73,73 @@ def prop_name(job: Job) -> str:
 
 
 def show_preview(scene: bpy.types.Scene, job: Job, prop: Prop) -> None:
-    maps = materials.checked_maps(prop.textures)
+    materials.check_readable(prop.albedo)
     resize, matrix = _place(scene, job, prop)
     earlier = previews.find(scene, job.id)
-    preview = earlier or previews.add(scene, job.id, f"{prop_name(job)} (preview)", maps)
+    preview = earlier or previews.add(scene, job.id, f"{prop_name(job)} (preview)", prop.albedo)
     meshes.fill(preview.data, prop, resize)
     previews.move(preview, matrix)
     if earlier:
-        previews.repaint(preview, maps["albedo"])
+        previews.repaint(preview, prop.albedo)
     else:
         bpy.ops.ed.undo_push(message=f"Preview {prop_name(job)}")
 
 
-def land(scene: bpy.types.Scene, job: Job, levels: list[Prop]) -> None:
-    """Adds the prop, with its levels of detail and hulls as hidden children, in place of its preview. One undo step."""
-    name = prop_name(job)
-    looks = _materials(name, levels)
-    resize, matrix = _place(scene, job, levels[0])
-    shapes = [meshes.fill(bpy.data.meshes.new(name), level, resize) for level in levels]
-    for shape, material in zip(shapes, looks, strict=True):
-        shape.materials.append(material)
+def add_object(name: str, matrix: Matrix, collections: list[bpy.types.Collection]) -> bpy.types.Object:
+    """With an empty mesh."""
+    obj = bpy.data.objects.new(name, bpy.data.meshes.new(name))
+    obj.matrix_basis = matrix
+    for collection in collections:
+        collection.objects.link(obj)
+    return obj
 
-    if preview := previews.find(scene, job.id):
-        previews.move(preview, matrix)
-        obj = previews.supersede(preview, shapes[0])
-        obj.name = name
-    else:
-        obj = bpy.data.objects.new(name, shapes[0])
-        obj.matrix_basis = matrix
-        scene.collection.objects.link(obj)
-    obj[RECORD] = record(job)
-    for level, shape in enumerate(shapes[1:], 1):
-        _add_part(scene, obj, level_name(obj.name, level), shape)
-    for number, hull in enumerate(levels[0].hulls):
-        shape = meshes.fill_hull(bpy.data.meshes.new(name), hull, resize)
-        _add_part(scene, obj, CONVENTIONS[None].hull_name(obj.name, number), shape).display_type = "WIRE"
-    bpy.ops.ed.undo_push(message=f"Add {name}")
+
+def furnish(scene: bpy.types.Scene, obj: bpy.types.Object, levels: Levels, matrix: np.ndarray) -> None:
+    """Gives an object with an empty mesh the prop under `matrix`, with its materials and parts."""
+    looks = {level: new_material(level_name(obj.name, level), maps) for level, maps in levels.maps.items()}
+    for material in looks.values():
+        store_textures(material)
+    for level, prop in enumerate(levels.props):
+        part = add_level(scene, obj, level) if level else obj
+        meshes.fill(part.data, prop, matrix).materials.append(looks.get(level, looks[0]))
+        stamps.stamp(part, matrix @ prop.placement)
+    for number, hull in enumerate(levels.props[0].hulls):
+        part = add_hull(scene, obj, number)
+        meshes.fill_hull(part.data, hull, matrix)
+        stamps.stamp(part, matrix @ levels.props[0].placement)
+
+
+def new_material(name: str, maps: dict[str, bytes]) -> bpy.types.Material:
+    material = materials.new_material(name, maps)
+    for role, node in materials.texture_nodes(material).items():
+        stamps.stamp_image(node.image, role)
+    return material
+
+
+def store_textures(material: bpy.types.Material) -> None:
+    """Exporters copy textures into one folder, so each new one is named after its material, whose name is unique."""
+    for image in {node.image for node in materials.image_nodes(material) if not node.image.filepath}:
+        image.name = name = f"{material.name}_{stamps.role(image)}"
+        texture_files.unpack(image, name)
+
+
+def add_level(scene: bpy.types.Scene, prop: bpy.types.Object, level: int) -> bpy.types.Object:
+    return _add_part(scene, prop, level_name(prop.name, level))
+
+
+def add_hull(scene: bpy.types.Scene, prop: bpy.types.Object, number: int) -> bpy.types.Object:
+    part = _add_part(scene, prop, CONVENTIONS[None].hull_name(prop.name, number))
+    part.display_type = "WIRE"
+    return part
+
+
+def _add_part(scene: bpy.types.Scene, prop: bpy.types.Object, name: str) -> bpy.types.Object:
+    part = add_object(name, Matrix(), prop.users_collection)
+    part.parent, part.hide_render = prop, True
+    for view_layer in scene.view_layers:
+        with suppress(RuntimeError):  # that layer excludes its collection
+            part.hide_set(True, view_layer=view_layer)
+    return part
 
 
 def _place(scene: bpy.types.Scene, job: Job, prop: Prop) -> tuple[np.ndarray, Matrix]:
@@ -82,29 +153,5 @@ def _place(scene: bpy.types.Scene, job: Job, prop: Prop) -> tuple[np.ndarray, Ma
     resize = placement(prop.vertices, note.origin, note.height)
     if note.height is None and options.height is None:
         resize[:3] *= note.path.distance / DISTANCE
-    is_straight = options.straighten and options.origin != "orbit"
-    turn = Matrix.Rotation(0 if is_straight else np.radians(note.path.heading_deg), 4, "Z")
+    turn = Matrix.Rotation(0 if options.straightens else np.radians(note.path.heading_deg), 4, "Z")
     return resize, Matrix.Translation(note.path.centre) @ turn
-
-
-def _materials(name: str, levels: list[Prop]) -> list[bpy.types.Material]:
-    """One for each level; those with the prop's own textures share its material. Nothing is made if one is damaged."""
-    owners = [0 if prop.textures == levels[0].textures else level for level, prop in enumerate(levels)]
-    maps = {owner: materials.checked_maps(levels[owner].textures) for owner in dict.fromkeys(owners)}
-    made = {owner: materials.new_material(level_name(name, owner), files) for owner, files in maps.items()}
-    for material in made.values():
-        for role, node in materials.texture_nodes(material).items():
-            # Exporters copy textures into one folder, so each file is named after its material, whose name is unique.
-            texture_files.unpack(node.image, f"{material.name}_{role}")
-    return [made[owner] for owner in owners]
-
-
-def _add_part(scene: bpy.types.Scene, prop: bpy.types.Object, name: str, mesh: bpy.types.Mesh) -> bpy.types.Object:
-    part = bpy.data.objects.new(name, mesh)
-    part.parent, part.hide_render, mesh.name = prop, True, name
-    for collection in prop.users_collection:
-        collection.objects.link(part)
-    for view_layer in scene.view_layers:
-        with suppress(RuntimeError):  # that layer excludes its collection
-            part.hide_set(True, view_layer=view_layer)
-    return part

@@ -1,5 +1,7 @@
 # mypy: disable-error-code="arg-type, attr-defined, union-attr"
-"""Fills Blender's meshes from arrays."""
+"""Between Blender's meshes and arrays."""
+
+import struct
 
 import bpy
 import numpy as np
@@ -7,23 +9,71 @@ import numpy as np
 from orbitmesh_protocol.placement import transformed
 from orbitmesh_protocol.prop import Hull, Prop
 
+UV_MAP = "UVMap"
 
-def fill(mesh: bpy.types.Mesh, prop: Prop, resize: np.ndarray) -> bpy.types.Mesh:
-    """Replaces the mesh's geometry. `resize` [4, 4] may move and scale it, but not turn it."""
+
+def fill(mesh: bpy.types.Mesh, prop: Prop, matrix: np.ndarray) -> bpy.types.Mesh:
+    """Replaces the mesh's geometry with the prop's under `matrix` [4, 4]."""
     sizes, corners = prop.polygons()
-    _set_polygons(mesh, transformed(prop.vertices, resize), sizes, prop.faces.ravel()[corners])
-    mesh.uv_layers.new(name="UVMap", do_init=False).uv.foreach_set("vector", prop.uvs.reshape(-1, 2)[corners].ravel())
+    corners = corners[outward_order(sizes, matrix)]
+    _set_polygons(mesh, transformed(prop.vertices, matrix), sizes, prop.faces.ravel()[corners])
+    add_uvs(mesh, prop.uvs.reshape(-1, 2)[corners])
     mesh.shade_smooth()
     if prop.normals is not None:
         # The normal map is baked against these. Blender marks the edges across which they differ as sharp.
-        mesh.normals_split_custom_set(prop.normals.reshape(-1, 3)[corners])
+        set_normals(mesh, carried_normals(prop.normals.reshape(-1, 3)[corners], matrix))
     return mesh
 
 
-def fill_hull(mesh: bpy.types.Mesh, hull: Hull, resize: np.ndarray) -> bpy.types.Mesh:
-    _set_polygons(mesh, transformed(hull.vertices, resize), np.full(len(hull.faces), 3), hull.faces.ravel())
+def fill_hull(mesh: bpy.types.Mesh, hull: Hull, matrix: np.ndarray) -> bpy.types.Mesh:
+    sizes = np.full(len(hull.faces), 3)
+    _set_polygons(mesh, transformed(hull.vertices, matrix), sizes, hull.faces.ravel()[outward_order(sizes, matrix)])
     mesh.shade_flat()
     return mesh
+
+
+def add_uvs(mesh: bpy.types.Mesh, uvs: np.ndarray) -> None:
+    mesh.uv_layers.new(name=UV_MAP, do_init=False).uv.foreach_set("vector", uvs.ravel())
+
+
+def set_normals(mesh: bpy.types.Mesh, normals: np.ndarray) -> None:
+    # Blender reads this argument row by row, and tuples take half as long as an array's rows.
+    mesh.normals_split_custom_set(list(struct.iter_unpack("3f", np.ascontiguousarray(normals, np.float32))))
+
+
+def carried_normals(normals: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Unit normals [n, 3] of a surface that `matrix` has been applied to."""
+    turned = normals @ np.linalg.pinv(matrix[:3, :3]).astype(np.float32)
+    return turned / np.sqrt(np.einsum("ij,ij->i", turned, turned)).clip(1e-20)[:, None]
+
+
+def outward_order(sizes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """All polygons' corners in turn. Where `matrix` mirrors, each polygon's run backwards from its first."""
+    corners = np.arange(sizes.sum())
+    if np.linalg.det(matrix[:3, :3]) >= 0:
+        return corners
+    first = np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return first + (first - corners) % np.repeat(sizes, sizes)
+
+
+def read(items: bpy.types.bpy_prop_collection, field: str, kind: type, *row: int) -> np.ndarray:
+    values: np.ndarray = np.empty((len(items), *row), kind)
+    items.foreach_get(field, values.ravel())
+    return values
+
+
+def positions(mesh: bpy.types.Mesh) -> np.ndarray:
+    return read(mesh.vertices, "co", np.float32, 3)
+
+
+def normals(mesh: bpy.types.Mesh) -> np.ndarray:
+    return read(mesh.corner_normals, "vector", np.float32, 3)
+
+
+def polygons(mesh: bpy.types.Mesh) -> tuple[np.ndarray, np.ndarray]:
+    """Each polygon's number of corners, and the vertices of all their corners in turn."""
+    starts = read(mesh.polygons, "loop_start", np.int32)
+    return np.diff(starts, append=np.int32(len(mesh.loops))), read(mesh.loops, "vertex_index", np.int32)
 
 
 def _set_polygons(mesh: bpy.types.Mesh, vertices: np.ndarray, sizes: np.ndarray, corners: np.ndarray) -> None:

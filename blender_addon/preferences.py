@@ -3,6 +3,7 @@
 
 import json
 import re
+import time
 from functools import cache
 from pathlib import Path
 
@@ -11,11 +12,17 @@ from bpy.props import StringProperty
 
 FORMAT = 1
 HIDDEN = "•••"
+UNUSED_DAYS = 30
 _TOKEN = re.compile("[0-9a-f]{16,}")
 
 
 def user_folder() -> Path:
     return Path(bpy.utils.extension_path_user(__package__, create=True))
+
+
+def is_long_unused(path: Path) -> bool:
+    """For what we keep in the user folder, which is touched whenever it is used."""
+    return time.time() - path.stat().st_mtime > UNUSED_DAYS * 24 * 3600
 
 
 @cache

@@ -5,8 +5,6 @@ Only its first appearance is an undo step, which any new data must be. Later sha
 image. Once the prop has taken its place, an undo that would bring it back removes it instead.
 """
 
-from collections.abc import Mapping
-
 import bpy
 from bpy.app.handlers import persistent
 from mathutils import Matrix
@@ -28,10 +26,10 @@ def find(scene: bpy.types.Scene, job_id: str) -> bpy.types.Object | None:
     return None
 
 
-def add(scene: bpy.types.Scene, job_id: str, name: str, maps: Mapping[str, bytes]) -> bpy.types.Object:
+def add(scene: bpy.types.Scene, job_id: str, name: str, albedo: bytes) -> bpy.types.Object:
     """A preview with an empty mesh."""
     obj = bpy.data.objects.new(name, bpy.data.meshes.new(name))
-    material = materials.new_material(name, {"albedo": maps["albedo"]})
+    material = materials.new_material(name, {"albedo": albedo})
     material[PREVIEW] = materials.texture_nodes(material)["albedo"].image[PREVIEW] = True
     obj.data.materials.append(material)
     obj[PREVIEW] = {"job": job_id, "matrix": [list(row) for row in obj.matrix_basis]}
@@ -71,8 +69,7 @@ def _own_materials(mesh: bpy.types.Mesh) -> set[bpy.types.Material]:
 
 
 def _own_images(own: set[bpy.types.Material]) -> set[bpy.types.Image]:
-    nodes = [node for material in own for node in material.node_tree.nodes if node.type == "TEX_IMAGE"]
-    return {node.image for node in nodes if node.image and PREVIEW in node.image}
+    return {node.image for material in own for node in materials.image_nodes(material) if PREVIEW in node.image}
 
 
 def _remove(preview: bpy.types.Object) -> None:

@@ -5,16 +5,32 @@ import math
 from contextlib import suppress
 
 import bpy
-from bpy.props import BoolProperty, EnumProperty, FloatProperty, IntProperty, PointerProperty, StringProperty
+from bpy.props import (
+    BoolProperty,
+    CollectionProperty,
+    EnumProperty,
+    FloatProperty,
+    IntProperty,
+    PointerProperty,
+    StringProperty,
+)
 
 from orbitmesh_protocol import options
 from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.job_spec import MAX_VIEWS
 from orbitmesh_protocol.options import MeshOptions, ViewOptions
 from orbitmesh_protocol.orbit import DEFAULT_ELEVATION_DEG, FRAMES
 
 from . import camera_path, overlay
+from .more_pictures import MorePicture
+from .views import looking
 
 FORMAT = 2  # fields are only ever added, and choices keep their numbers, so older files need no migration
+
+
+def _picture_chosen(settings: "Settings", _: bpy.types.Context) -> None:
+    if settings.image:
+        settings.views_path = ""
 
 
 def _path_chosen(settings: "Settings", context: bpy.types.Context) -> None:
@@ -58,7 +74,18 @@ def _limited(limits: tuple[float, float]) -> dict:
 
 class Settings(bpy.types.PropertyGroup):
     format: IntProperty(default=FORMAT, options={"HIDDEN"})
-    image: PointerProperty(type=bpy.types.Image, name="Picture", description="One whole object, clearly lit")
+    image: PointerProperty(
+        type=bpy.types.Image, name="Picture", description="One whole object, clearly lit", update=_picture_chosen
+    )
+    more_pictures: CollectionProperty(type=MorePicture)
+    views_path: StringProperty(
+        name="Views", description="A video of one turn, or a view folder. Clear this to use a picture"
+    )
+    views_follow_path: BoolProperty(
+        name="Filmed Along the Path",
+        description="The 21 frames were taken from the path's cameras. Otherwise their own cameras are used, or found",
+        options=set(),
+    )
     path: PointerProperty(
         type=bpy.types.Object,
         name="Camera Path",
@@ -192,7 +219,22 @@ class Settings(bpy.types.PropertyGroup):
 class Browsing(bpy.types.PropertyGroup):
     open_job: StringProperty()
     page: IntProperty(name="Page", min=1, default=1)
-    view: IntProperty(name="View", description="Drag to turn the object", min=0, max=FRAMES - 1, default=FRAMES // 2)
+    view: IntProperty(
+        name="View",
+        description="Drag to turn the object",
+        min=0,
+        max=MAX_VIEWS - 1,
+        soft_max=FRAMES - 1,
+        default=FRAMES // 2,
+        update=looking.show_view,
+    )
+    through: BoolProperty(
+        name="Through Its Camera",
+        description="Look at the scene from this view's camera, with the view behind the prop",
+        update=looking.show_view,
+    )
+    redraw_first: IntProperty(name="From", description="The first view to redraw", min=0, max=FRAMES - 2, default=8)
+    redraw_last: IntProperty(name="To", description="The last view to redraw", min=0, max=FRAMES - 2, default=12)
 
 
 def register() -> None:

@@ -1,16 +1,18 @@
 # mypy: disable-error-code="arg-type, union-attr"
 """The add-on's running state, and the one non-blocking tick that moves all of it."""
 
+import itertools
 import time
 import traceback
 
 import bpy
 from bpy.app.handlers import persistent
 
-from . import history, overlay, reference_image
+from . import history, overlay, reference_image, texture_files
 from .backend import Backend
 from .jobs import Entry, Jobs
 from .thumbnails import Thumbnails
+from .views import folder, looking, paintings
 
 BUSY_S, IDLE_S = 0.02, 0.05
 REDRAW_S = 0.2
@@ -26,6 +28,7 @@ class Runtime:
         self._selected_picture: int | None = None
         self._drawn: object = None
         self._redraw_at = 0.0
+        self._pruning = itertools.chain(texture_files.prune(), folder.prune())
 
     def close(self) -> None:
         self.backend.close()
@@ -39,7 +42,7 @@ class Runtime:
         active, settings = context.view_layer.objects.active, context.scene.orbitmesh
         image = active.data if reference_image.is_image_empty(active) and active.select_get() else None
         uid = image.session_uid if image else None
-        is_new = uid != self._selected_picture or not settings.image
+        is_new = uid != self._selected_picture or not (settings.image or settings.views_path)
         if image and is_new and image != settings.image and not context.scene.library:
             if history.obstacle(asked):
                 return
@@ -57,6 +60,7 @@ class Runtime:
         if self.jobs:
             self.jobs.tick()
         self.thumbnails.tick()
+        next(self._pruning, None)
         if self._changed():
             _redraw("UI")
 
@@ -68,7 +72,8 @@ class Runtime:
         rows = [(entry.job, entry.error, entry.waiting, entry.scene, entry.transferred) for entry in entries]
         icons = self.thumbnails.made, self.thumbnails.edits
         picture = bpy.context.scene.orbitmesh.image
-        drawn, self._drawn = self._drawn, (self.backend.status(), picture and picture.session_uid, icons, rows)
+        painted = (views := looking.current()) and (views.job.id, views.folder.saved_over())
+        drawn, self._drawn = self._drawn, (self.backend.status(), picture and picture.session_uid, icons, rows, painted)
         return drawn != self._drawn
 
 
@@ -89,6 +94,7 @@ def tick() -> float:
     """Returns the seconds until it wants to run again. Scripts call this in a loop, where timers do not fire."""
     if overlay.refresh(bpy.context.scene):
         _redraw("WINDOW", "UI")
+    paintings.tick()
     if _runtime is None:
         return IDLE_S
     _runtime.tick()

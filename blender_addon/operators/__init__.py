@@ -1,5 +1,6 @@
 """The panel's buttons. None waits for the backend; the tick does that."""
 
-from . import backend, draw_path, export, generate, jobs, path
+from . import backend, bake, draw_path, export, generate, jobs, path, pictures, views
 
-CLASSES = tuple(cls for module in (backend, path, draw_path, generate, jobs, export) for cls in module.CLASSES)
+_MODULES = (backend, pictures, path, draw_path, generate, views, jobs, bake, export)
+CLASSES = tuple(cls for module in _MODULES for cls in module.CLASSES)

@@ -10,7 +10,7 @@ from bpy_extras.view3d_utils import region_2d_to_location_3d
 
 from orbitmesh_protocol.path import lift_stroke, ring_radius
 
-from .. import camera_path, overlay
+from .. import camera_path, drawing
 from .base import Button, Context
 from .path import select_alone
 
@@ -92,13 +92,13 @@ class DrawPath(Button):
         circle = np.stack([np.cos(angles), np.sin(angles)], 1)
         for elevation_deg in _RINGS:
             ring = self._in_scene(ring_radius(elevation_deg) * circle)
-            overlay.draw_lines("LINE_STRIP", ring, _RING_COLOUR, 1.0 if elevation_deg else 2.0)
-        overlay.draw_lines("LINE_STRIP", self._in_scene(self._plan()), overlay.COLOURS["drawn"], 3.0)
+            drawing.draw_lines("LINE_STRIP", ring, _RING_COLOUR, 1.0 if elevation_deg else 2.0)
+        drawing.draw_lines("LINE_STRIP", self._in_scene(self._plan()), drawing.COLOURS["drawn"], 3.0)
 
     def _label(self) -> None:
         spots = self._in_scene(np.array([(0, -ring_radius(elevation_deg)) for elevation_deg in _RINGS]))
         for text, spot in zip(_RINGS.values(), spots, strict=True):
-            overlay.draw_label(text, spot, _RING_COLOUR, 6)
+            drawing.draw_label(text, spot, _RING_COLOUR, 6)
 
 
 CLASSES = (DrawPath,)

@@ -1,7 +1,7 @@
 # mypy: disable-error-code="arg-type, attr-defined, override, union-attr, valid-type"
-"""Chooses a picture and starts jobs.
+"""Starts jobs from what the panel has chosen.
 
-Those that start a job are undo steps, so that its result is not held back for redo steps that were left before.
+These are undo steps, so that a result is not held back for redo steps that were left before.
 """
 
 import random
@@ -17,37 +17,36 @@ from bpy.props import BoolProperty, StringProperty
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.path import CameraPath
 
-from .. import camera_path, reference_image
+from .. import brought_views, camera_path, more_pictures, reference_image
 from ..job_note import JobNote
 from ..jobs import Entry
+from ..mesh_import import NewProp
 from ..timer import runtime
-from .base import BackendButton, Browser, Button, Context, JobButton, current_jobs, show_job
+from ..views.looking import CUTOUT
+from .base import BackendButton, Browser, Button, Context, current_jobs, show_job
 
 _REROLL_SEEDS = 100_000  # short enough to read and to type
 
 
-def _queue(context: Context, name: str, picture: Callable[[], bytes], path: CameraPath, mesh: bool) -> Entry:
-    settings = context.scene.orbitmesh
-    note, mesh_options = JobNote(path, settings.view_options()), settings.mesh_options() if mesh else None
-    spec = {"orbit": path.orbit, "view_options": note.view_options, "mesh_options": mesh_options}
-    return current_jobs().add(name, context.scene, picture, note=note.text(), **spec)
+def another_seed(seed: int) -> int:
+    return (seed + random.randrange(1, _REROLL_SEEDS)) % _REROLL_SEEDS
 
 
-def _warn_if_taken(button: Button, context: Context, path: CameraPath) -> None:
+def warn_if_taken(button: Button, context: Context, path: CameraPath) -> None:
     if obj := camera_path.object_at_centre(context, path):
         button.report({"WARNING"}, f"The prop will land inside {obj.name}. Move or hide that to see the prop")
 
 
-class OpenPicture(Browser, Button):
-    """Open an image file and use it as the picture"""
+def _queue_picture(
+    context: Context, name: str, picture: Callable[[], bytes], path: CameraPath, **spec: object
+) -> Entry:
+    note = JobNote(path, context.scene.orbitmesh.view_options())
+    spec |= {"orbit": path.orbit, "view_options": note.view_options, "note": note.text()}
+    return current_jobs().add(name, context.scene, NewProp(), lambda: {"picture": picture()}, **spec)
 
-    bl_idname, bl_label, bl_options = "orbitmesh.open_picture", "Open Picture", {"UNDO"}
 
-    filepath: StringProperty(subtype="FILE_PATH", options={"HIDDEN"})
-    filter_image: BoolProperty(default=True, options={"HIDDEN"})
-
-    def run(self, context: Context) -> None:
-        context.scene.orbitmesh.image = reference_image.load(bpy.data, Path(bpy.path.abspath(self.filepath)))
+def _queue_views(context: Context, name: str, path: CameraPath, **spec: object) -> Entry:
+    return current_jobs().add(name, context.scene, NewProp(), note=JobNote(path, None).text(), **spec)
 
 
 class Generate(BackendButton):
@@ -62,19 +61,39 @@ class Generate(BackendButton):
             return "Draw this picture's views again, along the present path and with a new seed"
         if button.views_only:
             return "Look at the cut-out and the 21 views before building the prop"
-        return "Turn the picture into a prop at the path's centre"
+        return "Turn the picture or the views into a prop at the path's centre"
 
     def run(self, context: Context) -> None:
         runtime().follow_selection(context, asked=True)
-        settings = context.scene.orbitmesh
-        if not settings.image:
+        settings, views = context.scene.orbitmesh, brought_views.chosen(context.scene)
+        if not settings.image and not views:
             raise OrbitmeshError("Choose a picture first: open one in the panel, or click a reference image.")
-        path, picture = camera_path.for_job(context), reference_image.picture_bytes(settings.image)
+        path = camera_path.for_job(context)
         if self.reroll:
-            settings.seed = (settings.seed + random.randrange(1, _REROLL_SEEDS)) % _REROLL_SEEDS
-        show_job(context, _queue(context, settings.image.name, lambda: picture, path, mesh=not self.views_only))
-        if not self.views_only:
-            _warn_if_taken(self, context, path)
+            settings.seed = another_seed(settings.seed)
+        options = None if self.views_only else settings.mesh_options()
+        if views:
+            file = brought_views.read(views, current_jobs().client.server.limits.upload_bytes)
+            spec: dict = {"views_file": file, "orbit": path.orbit if settings.views_follow_path else None}
+            entry = _queue_views(context, brought_views.name(views), path, mesh_options=options, **spec)
+        else:
+            picture = reference_image.picture_bytes(settings.image)
+            spec = {"also": more_pictures.for_job(context.scene, path.orbit), "as_is": CUTOUT in settings.image}
+            entry = _queue_picture(context, settings.image.name, lambda: picture, path, mesh_options=options, **spec)
+        show_job(context, entry)
+        if options:
+            warn_if_taken(self, context, path)
+
+
+class Example(BackendButton):
+    """Make a draft prop from views that come with the backend. It needs no picture, GPU or download"""
+
+    bl_idname, bl_label, bl_options = "orbitmesh.example", "Try the Example", {"UNDO"}
+
+    def run(self, context: Context) -> None:
+        path, options = camera_path.for_job(context), replace(context.scene.orbitmesh.mesh_options(), quality="draft")
+        show_job(context, _queue_views(context, "Example", path, example=True, mesh_options=options))
+        warn_if_taken(self, context, path)
 
 
 class QueueFolder(Browser, BackendButton):
@@ -96,25 +115,10 @@ class QueueFolder(Browser, BackendButton):
         for index, file in enumerate(files):
             x, y, z = (path.centre + index % columns * right + index // columns * behind).tolist()
             placed = replace(path, centre=(x, y, z))
-            entries.append(_queue(context, file.name, partial(reference_image.file_bytes, file), placed, mesh=True))
+            picture = partial(reference_image.file_bytes, file)
+            entries.append(_queue_picture(context, file.name, picture, placed, mesh_options=settings.mesh_options()))
         show_job(context, entries[0])
         self.report({"INFO"}, f"Queued {len(files)} pictures")
 
 
-class Build(JobButton):
-    """Build a prop from these views, with the settings above"""
-
-    bl_idname, bl_label, bl_options = "orbitmesh.build", "Build Prop", {"UNDO"}
-
-    def run(self, context: Context) -> None:
-        entry, settings = self.entry, context.scene.orbitmesh
-        earlier, options, note = entry.job and JobNote.of(entry.job.spec), settings.mesh_options(), ""
-        if earlier:
-            options = replace(options, seed=earlier.view_options.seed)
-            note = JobNote(earlier.path, earlier.view_options).text()
-            _warn_if_taken(self, context, earlier.path)
-        spec = {"views_of": entry.id, "mesh_options": options, "note": note}
-        show_job(context, current_jobs().add(entry.name, context.scene, None, **spec))
-
-
-CLASSES = (OpenPicture, Generate, QueueFolder, Build)
+CLASSES = (Generate, Example, QueueFolder)

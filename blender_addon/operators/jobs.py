@@ -5,6 +5,7 @@ import bpy
 
 from ..jobs import Entry
 from ..timer import runtime
+from ..views.folder import ViewFolder
 from .base import BackendButton, Button, Context, JobButton, current_jobs, show_job
 
 
@@ -65,6 +66,8 @@ class Delete(_EndingButton):
     bl_idname, bl_label = "orbitmesh.delete", "Delete Job"
 
     def warning(self, entry: Entry) -> str:
+        if entry.job and (folder := ViewFolder.of(entry.job)) and folder.saved_over():
+            return f"The views that you have painted on stay in {folder.path}."
         is_only_copy = entry.job and entry.job.viewset and not entry.job.fetched
         return super().warning(entry) or ("Its result has not been imported." if is_only_copy else "")
 

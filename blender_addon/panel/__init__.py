@@ -2,6 +2,7 @@
 
 from .job_list import JobList
 from .main import Main
-from .prop import ExportPanel, RecordPanel
+from .prop import ExportPanel, RecordPanel, UpdatePanel
+from .views import ViewsPanel
 
-CLASSES = (Main, ExportPanel, JobList, RecordPanel)
+CLASSES = (ViewsPanel, Main, UpdatePanel, ExportPanel, JobList, RecordPanel)

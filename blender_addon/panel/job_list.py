@@ -4,14 +4,15 @@
 import math
 from functools import partial
 
-from orbitmesh_protocol.client import Client
-from orbitmesh_protocol.messages import Job
+from orbitmesh_protocol.messages import Job, JobSpec
+from orbitmesh_protocol.orbit import FRAMES
 
 from ..job_note import made_with
 from ..jobs import Entry, Jobs
 from ..thumbnails import mosaic_pixels
 from ..timer import is_awake, runtime
-from .widgets import SHOWN_SETTINGS, Context, Layout, Sidebar, paragraph, setting_text, width_px
+from ..views.folder import ViewFolder
+from .widgets import SHOWN_SETTINGS, Context, Layout, Sidebar, numbers, paragraph, setting_text, width_px
 
 JOBS_PER_PAGE = 6
 STAGES = {
@@ -38,13 +39,30 @@ def progress_text(job: Job) -> str:
     return f"{text}, {seconds} s left" if seconds < 90 else f"{text}, {round(seconds / 60)} min left"
 
 
+def _changes(spec: JobSpec) -> list[str]:
+    """What a job does besides the usual."""
+    texts = {
+        "Baked again": spec.bakes and not spec.onto and not spec.dense,
+        "Onto a mesh": spec.onto,
+        "Dense surface": spec.dense,
+        f"{len(spec.also) + 1} pictures": spec.also,
+        f"{len(spec.painted)} painted": spec.painted,
+        f"{len(spec.redraw)} redrawn": spec.redraw,
+        f"Without {numbers(spec.skip or ())}": spec.skip,
+    }
+    return [text for text, applies in texts.items() if applies]
+
+
 def _differences(context: Context, entry: Entry, entries: list[Entry]) -> list[str]:
     """The settings that tell this row from the others of its name."""
-    rivals = [made_with(other.job.spec) for other in entries if other.job and other.name == entry.name]
-    if not entry.job or len(rivals) < 2:
+    alike = [each for each in entries if each.name == entry.name and each.job]
+    rivals = {each: made_with(each.job.spec) for each in alike if not each.job.spec.onto and not each.job.spec.dense}
+    if entry not in rivals or len(rivals) < 2:
         return []
-    own = made_with(entry.job.spec)
-    differing = {name for name, value in own.items() if any(rival.get(name, value) != value for rival in rivals)}
+    own = rivals[entry]
+    differing = {
+        name for name, value in own.items() if any(rival.get(name, value) != value for rival in rivals.values())
+    }
     texts = [" ".join(setting_text(context, name, own[name])) for name in SHOWN_SETTINGS if name in differing]
     if "elevations_deg" in differing:
         angles = own["elevations_deg"]
@@ -95,14 +113,18 @@ def _draw_job(box: Layout, context: Context, jobs: Jobs, entry: Entry, differenc
     buttons = row.row(align=True)
     buttons.alignment = "RIGHT"
     if job and job.ended and not error and not job.props:
-        buttons.label(text="Cancelled" if job.state == "cancelled" else "Views")
+        buttons.label(text="Cancelled" if job.state == "cancelled" else "Cut-out" if job.spec.cutout_only else "Views")
     if job and job.state == "done" and job.props and (entry.scene is None or entry.waiting):
         buttons.operator("orbitmesh.fetch", text="" if job.fetched else "Import", icon="IMPORT").job = entry.id
     end, icon = ("orbitmesh.cancel", "X") if entry.active else ("orbitmesh.delete", "TRASH")
     buttons.operator(end, text="", icon=icon, emboss=False).job = entry.id
 
     remarks = {"Someone else's": not jobs.is_own(entry), "Finished early": job and job.props and job.finishing}
-    if summary := [*(text for text, applies in remarks.items() if applies), *differences]:
+    if summary := [
+        *(text for text, applies in remarks.items() if applies),
+        *(_changes(job.spec) if job else ()),
+        *differences,
+    ]:
         paragraph(box, context, ", ".join(text.replace(" ", "\N{NO-BREAK SPACE}") for text in summary))
     if entry.submit:
         box.progress(text="Sending" if entry.call else "Waiting to be sent", factor=entry.transferred)
@@ -118,18 +140,32 @@ def _draw_job(box: Layout, context: Context, jobs: Jobs, entry: Entry, differenc
         box.progress(text="Receiving", factor=entry.transferred)
     if error:
         paragraph(box, context, error, alert=True)
+    if entry.remark:
+        paragraph(box, context, entry.remark)
     if is_open and job:
-        _draw_details(box, context, jobs.client, job)
+        _draw_details(box, context, jobs, job)
 
 
-def _draw_details(box: Layout, context: Context, client: Client, job: Job) -> None:
-    if job.ended and job.viewset:
-        row = box.row(align=True)
-        row.operator("orbitmesh.build", text="Build Again" if job.props else "Build Prop").job = job.id
-        if (picture := context.scene.orbitmesh.image) and picture.name == job.spec.name:
+def _draw_reroll(row: Layout, context: Context, job: Job) -> None:
+    """From the picture, along the present path; but from the views once they hold any of the artist's work."""
+    folder, picture = ViewFolder.of(job), context.scene.orbitmesh.image
+    if job.spec.picture and not (folder and folder.saved_over()):
+        if picture and picture.name == job.spec.name:
             reroll = row.operator("orbitmesh.generate", text="Re-roll")
             reroll.views_only = reroll.reroll = True
-    icon, full_width = partial(runtime().thumbnails.of_blob, client, job.id), width_px(context) / _ICON_PX
+    elif len(job.views) == FRAMES:
+        redraw = row.operator("orbitmesh.redraw", text="Re-roll")
+        redraw.job, redraw.every = job.id, True
+
+
+def _draw_details(box: Layout, context: Context, jobs: Jobs, job: Job) -> None:
+    if job.ended and job.viewset:
+        row, source = box.row(align=True), jobs.with_views(job)
+        row.operator("orbitmesh.build", text="Build Again" if job.props else "Build Prop").job = source.id
+        _draw_reroll(row, context, source)
+        if source.view_folder:
+            box.operator("orbitmesh.look", icon="IMAGE").job = source.id
+    icon, full_width = partial(runtime().thumbnails.of_blob, jobs.client, job.id), width_px(context) / _ICON_PX
     row = box.row(align=True)
     if job.cutout:
         row.template_icon(icon(job.cutout), scale=full_width / 2)

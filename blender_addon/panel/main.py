@@ -3,10 +3,12 @@
 
 from orbitmesh_protocol.orbit import FRAMES
 
-from .. import camera_path, overlay
+from .. import brought_views, camera_path, overlay
 from ..operators.path import UseCurve
+from ..preferences import Preferences
 from ..timer import runtime
-from .widgets import Context, Layout, Sidebar, paragraph
+from ..views import editor, looking
+from .widgets import Context, Layout, Sidebar, paint_buttons, paragraph
 
 _SETTING_GROUPS = (
     ("seed", "sampler"),
@@ -49,19 +51,46 @@ def _draw_backend(box: Layout, context: Context) -> None:
     elif status.action == "online":
         box.operator("screen.userpref_show", text="Open Preferences", icon="PREFERENCES").section = "SYSTEM"
     elif status.action == "preferences":
-        box.operator("preferences.addon_show", text="Open Preferences", icon="PREFERENCES").module = __package__
+        button = box.operator("preferences.addon_show", text="Open Preferences", icon="PREFERENCES")
+        button.module = Preferences.bl_idname
 
 
 def _draw_picture(layout: Layout, context: Context) -> None:
-    settings = context.scene.orbitmesh
+    settings, views = context.scene.orbitmesh, brought_views.chosen(context.scene)
     column = layout.column(align=True)
     row = column.row(align=True)
-    row.prop(settings, "image", text="", placeholder="Picture")
-    row.operator("orbitmesh.open_picture", text="" if settings.image else "Open", icon="FILEBROWSER")
-    if settings.image:
-        column.box().template_icon(runtime().thumbnails.of_image(settings.image), scale=5)
+    if views and not settings.image:
+        row.prop(settings, "views_path", text="", icon="RENDER_ANIMATION")
     else:
-        paragraph(layout, context, "Open a picture, or click a reference image in the viewport.")
+        row.prop(settings, "image", text="", placeholder="Picture")
+    row.operator("orbitmesh.open_picture", text="" if settings.image or views else "Open", icon="FILEBROWSER")
+    if views:
+        paragraph(layout, context, f"The views come from {brought_views.name(views)}.")
+        layout.prop(settings, "views_follow_path")
+    elif settings.image:
+        column.box().template_icon(runtime().thumbnails.of_image(settings.image), scale=5)
+        if looking.CUTOUT in settings.image and editor.shown() == settings.image:
+            paint_buttons(column)
+        row = column.row(align=True)
+        row.operator("orbitmesh.mend_cutout")
+        row.operator("orbitmesh.add_picture")
+        _draw_more_pictures(layout, context)
+    else:
+        paragraph(layout, context, "Open a picture or an orbit video, or click a reference image in the viewport.")
+        layout.operator("orbitmesh.example")
+
+
+def _draw_more_pictures(layout: Layout, context: Context) -> None:
+    for number, picture in enumerate(context.scene.orbitmesh.more_pictures):
+        column = layout.column(align=True)
+        row = column.row(align=True)
+        row.prop(picture, "image", text="", placeholder="Picture")
+        row.operator("orbitmesh.remove_picture", text="", icon="TRASH").index = number
+        row = column.row(align=True)
+        row.prop(picture, "side", text="")
+        if picture.side == "camera":
+            row.prop(picture, "view", text="")
+        row.operator("orbitmesh.pick_camera", text="", icon="EYEDROPPER").index = number
 
 
 def _draw_path(layout: Layout, context: Context) -> None:

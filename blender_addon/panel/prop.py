@@ -1,8 +1,31 @@
 # mypy: disable-error-code="arg-type, attr-defined, index, operator, union-attr"
 """What is shown while a prop is selected."""
 
-from .. import props
+from .. import baking, props
+from ..operators.bake import target_and_source
 from .widgets import SHOWN_SETTINGS, Context, Sidebar, setting_text
+
+
+class UpdatePanel(Sidebar):
+    bl_idname, bl_label = "ORBITMESH_PT_update", "Selected Prop"
+
+    @classmethod
+    def poll(cls, context: Context) -> bool:
+        return bool(props.selected(context) or target_and_source(context))
+
+    def draw(self, context: Context) -> None:
+        column, count = self.layout.column(), len(props.selected(context))
+        column.use_property_split, column.use_property_decorate = True, False
+        for name in baking.SETTINGS:
+            column.prop(context.scene.orbitmesh, name)
+        column = self.layout.column(align=True)
+        column.operator(
+            "orbitmesh.update", text=f"Update {count} Props" if count > 1 else "Update", icon="FILE_REFRESH"
+        )
+        pair = target_and_source(context)
+        text = f"Bake onto {pair[0].name}" if pair and pair[0] != pair[1] else "Bake onto My Mesh"
+        column.operator("orbitmesh.bake_onto", text=text, translate=False)
+        column.operator("orbitmesh.dense_surface")
 
 
 class ExportPanel(Sidebar):

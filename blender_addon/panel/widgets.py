@@ -3,8 +3,11 @@
 
 import re
 import textwrap
+from collections.abc import Iterable
 
 import bpy
+
+from ..views import editor
 
 Context = bpy.types.Context
 Layout = bpy.types.UILayout
@@ -40,6 +43,17 @@ def paragraph(layout: Layout, context: Context, text: str, alert: bool = False) 
     text = re.sub("`(.*?)`", quoted, text)
     for line in (line for part in text.splitlines() for line in textwrap.wrap(part, width, break_on_hyphens=False)):
         column.label(text=line, translate=False)
+
+
+def numbers(views: Iterable[int]) -> str:
+    return ", ".join(map(str, views))
+
+
+def paint_buttons(layout: Layout) -> None:
+    row = layout.row(align=True)
+    for blend in bpy.ops.orbitmesh.paint.get_rna_type().properties["blend"].enum_items:
+        button = row.operator("orbitmesh.paint", text=blend.name, depress=blend.identifier == editor.brush_blend())
+        button.blend = blend.identifier
 
 
 def setting_text(context: Context, name: str, value: object) -> tuple[str, str]:

@@ -18,6 +18,7 @@ from backend_process import Backend
 from blender_envs import IN_BLENDER, UnavailableError, blender_python, run_in_blender
 from orbitmesh.inputs.framing import frame_picture
 from orbitmesh.inputs.picture import decode_picture, on_white
+from orbitmesh_protocol.orbit import Orbit
 from picture_variants import FAULTS, VARIANTS, deep_png, write_variant
 
 Turn = Image.Transpose
@@ -38,6 +39,10 @@ def pictures(tmp_path_factory):
         exif[0x0112] = orientation
         stored = photo.transpose(STORED[orientation]) if orientation in STORED else photo
         stored.save(folder / f"turned {orientation}.jpg", exif=exif, quality=98, subsampling=0)
+    video = cv2.VideoWriter(str(folder / "turn.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 10, (128, 128))
+    for frame in known_prop.framed_like(on_white(frame_picture(rgba, 128)), Orbit.named()):
+        video.write(np.ascontiguousarray(frame[..., ::-1]))
+    video.release()
     (folder / "converted").mkdir()
     for name in ("texture.dds", "wavelets.jp2", "iris.sgi"):
         Image.fromarray(rgba).save(folder / "converted" / name)
@@ -120,6 +125,10 @@ def test_install_paths_jobs_panel_and_pictures(check, pictures):
 def test_stored_files_textures_and_exports(check):
     exported = check("stored", "textures", "export")
     subprocess.run([sys.executable, "-m", "addon.read_back", exported], cwd=IN_BLENDER.parents[1], check=True)
+
+
+def test_baking_again_and_mending_views(check):
+    check("baking", "views")
 
 
 def test_end_to_end(check):

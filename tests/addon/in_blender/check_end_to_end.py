@@ -7,7 +7,19 @@ import bmesh
 import bpy
 import numpy as np
 import pytest
-from extension import add_image_empty, connect, generate, meshes, part, preferences, runtime, settings, settle
+from extension import (
+    add_image_empty,
+    connect,
+    generate,
+    meshes,
+    part,
+    preferences,
+    press,
+    runtime,
+    select,
+    settings,
+    settle,
+)
 from mathutils import Vector
 
 ORANGE, GREEN, BLUE = (225, 110, 40), (40, 180, 70), (50, 80, 220)
@@ -77,6 +89,49 @@ def test_a_prop_lines_up_with_its_picture(toy, pictures, tmp_path):
         patch = wanted & covered & (np.abs(255 * cutout[..., :3] - colour).max(-1) < 4)
         assert patch.sum() > 50
         np.testing.assert_allclose(np.median(255 * seen[patch, :3], axis=0), colour, atol=20)
+
+
+def test_from_a_cutout_through_mended_views_to_an_update_and_my_own_mesh(toy, pictures):
+    bpy.ops.orbitmesh.open_picture(filepath=str(pictures / "known.png"))
+    settings().triangles, settings().texture_size, settings().use_height = 2000, "256", True
+    press("mend_cutout")
+    drawn = press("generate", views_only=True)
+    bpy.ops.orbitmesh.look(job=drawn.id)
+    settle(drawn)
+    redrawn = press("redraw", job=drawn.id)
+    assert (redrawn.error, redrawn.job.error) == ("", "")
+    bpy.ops.orbitmesh.skip_view()
+    assert press("build", job=redrawn.id).job.skipped == (10,)
+    (prop,) = meshes()
+    prop.location, prop.rotation_euler.z, size = (3, 0, 1), 1, np.array(prop.dimensions)
+    select(prop)
+
+    settings().triangles = 800
+    assert press("update").remark == "" and meshes() == [prop] and 400 < len(prop.data.polygons) <= 800
+    bpy.context.view_layer.update()
+    np.testing.assert_allclose(prop.dimensions, size, rtol=0.03)
+    press("dense_surface")
+    dense = bpy.data.objects["known (dense)"]
+    assert len(dense.data.polygons) > 2000
+    assert max((dense.closest_point_on_mesh(each.co)[1] - each.co).length for each in prop.data.vertices) < 0.02
+
+    mine = bpy.data.objects.new("Mine", bpy.data.meshes.new("Mine"))
+    points = [prop.matrix_world @ vertex.co for vertex in prop.data.vertices]
+    mine.data.from_pydata(points, [], [polygon.vertices for polygon in prop.data.polygons])
+    bpy.context.collection.objects.link(mine)
+    select(dense, mine)
+    baked = press("bake_onto")
+    assert (baked.error, baked.job.error) == ("", "")
+    assert np.median(np.abs(face_colours(mine) - face_colours(prop))) < 4 < face_colours(prop).std(0).min()
+    mine.location.x += 0.5
+    assert "does not lie on" in press("bake_onto").job.error
+
+
+def face_colours(obj):
+    texels = 255 * part("images").pixels(part("materials").texture_nodes(obj.active_material)["albedo"].image)
+    uvs = np.reshape([corner.vector for corner in obj.data.uv_layers[0].uv], (-1, 3, 2)).mean(1)
+    columns, rows = (uvs * len(texels)).astype(int).T
+    return texels[rows, columns, :3]
 
 
 def test_each_unusable_file_gets_the_message_that_names_its_fault(toy, pictures):

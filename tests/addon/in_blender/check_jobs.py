@@ -76,7 +76,7 @@ def test_the_origin_lands_on_the_centre_and_only_an_unstraightened_prop_turns_wi
 
 
 def test_quads_sharp_edges_maps_and_hulls_arrive_and_levels_share_one_material():
-    settings().topology, settings().lods = "quads", 1
+    settings().topology, settings().lods, settings().collision = "quads", 1, 2
     settle(generate())
     assert names() == ["known", "known_LOD1", "known_collision_00", "known_collision_01"]
     prop, level, *hulls = (bpy.data.objects[name] for name in names())

@@ -1,15 +1,15 @@
-"""Without a window Blender draws no panel, so these draw into a layout that checks each call against Blender's API."""
+"""What the panel says."""
 
 import os
 import re
-from operator import attrgetter
-from types import SimpleNamespace
 
 import bpy
 import pytest
+from drawn_panel import drawn, shown
 from extension import (
     DOWNLOADING,
     GATED,
+    MODULE,
     REFUSED,
     draw,
     generate,
@@ -29,42 +29,6 @@ from orbitmesh_protocol.options import MeshOptions, ViewOptions
 from orbitmesh_protocol.orbit import Orbit
 
 
-class Layout:
-    def __init__(self):
-        self.texts, self.icons = [], []
-
-    def __getattr__(self, name):
-        parameters = bpy.types.UILayout.bl_rna.functions[name].parameters
-
-        def call(*values, **named):
-            named |= dict(zip(parameters.keys(), values, strict=False))
-            assert set(named) <= set(parameters.keys())
-            assert "icon" not in named or named["icon"] in parameters["icon"].enum_items
-            label = ""
-            if "operator" in named:
-                label = attrgetter(named["operator"])(bpy.ops).get_rna_type().name
-            elif "data" in named:
-                label = named["data"].bl_rna.properties[named["property"]].name
-            self.texts.append(named.get("text") or label)
-            if "icon_value" in named:
-                self.icons.append(named["icon_value"])
-            return (self, self) if name == "panel" else self
-
-        return call
-
-
-def drawn():
-    layout = Layout()
-    for panel in part("panel").CLASSES:
-        if not hasattr(panel, "poll") or panel.poll(bpy.context):
-            panel.draw(SimpleNamespace(layout=layout), bpy.context)
-    return layout
-
-
-def shown():
-    return " ".join(" ".join(drawn().texts).split())
-
-
 @pytest.fixture
 def no_jobs(light):
     jobs = runtime().jobs
@@ -79,6 +43,11 @@ def test_first_use_names_each_next_step_and_offers_every_setting():
     fields += ("Sampler", "Underside", "Symmetric", "Topology", "Collision Hulls", "Straighten", "Picture's Elevation")
     for words in ("Open a picture", "Add Orbit", *fields):
         assert words in shown()
+
+
+def test_open_preferences_names_the_add_on(monkeypatch):
+    monkeypatch.setattr(runtime().backend, "status", lambda: part("backend").Status("", "ERROR", action="preferences"))
+    assert drawn().module == MODULE
 
 
 def test_the_path_is_described_or_its_fault_is():

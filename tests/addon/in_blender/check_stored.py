@@ -1,4 +1,4 @@
-"""The add-on's data as release 0.1.0 stored it in Blender 4.2.13. Every later release must open it whole."""
+"""The add-on's data in each of its formats, as Blender 4.2 stored it. Every later release must open it whole."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 import bpy
 import numpy as np
 import pytest
-from extension import meshes, part, preferences, settings
+from extension import land, meshes, part, preferences, settings
 
 from orbitmesh_protocol.messages import Job, JobSpec
 from orbitmesh_protocol.options import MeshOptions
@@ -51,16 +51,33 @@ def test_the_prop_keeps_its_record_levels_and_textures_and_can_be_exported(chest
     assert {path.name for path in (tmp_path / "unity").iterdir()} == {"chest.fbx", *textures}
 
 
+def test_a_prop_that_has_no_master_is_left_alone_and_says_what_to_do(light):
+    bpy.ops.wm.open_mainfile(filepath=str(STORED / "chest.blend"))
+    bpy.data.objects["chest"].select_set(True)
+    for button in (bpy.ops.orbitmesh.update, bpy.ops.orbitmesh.bake_onto, bpy.ops.orbitmesh.dense_surface):
+        with pytest.raises(RuntimeError, match="Build Again"):
+            button()
+
+
 def test_a_job_that_waits_on_a_backend_gets_the_height_and_origin_in_its_note():
     options = MeshOptions(origin="orbit")
     spec = JobSpec(views_of="cd" * 16, mesh_options=options, name="chest", note=(STORED / "note.json").read_text())
     textures = {"albedo": part("images").encode_png(np.zeros((1, 1, 3), np.uint8))}
     prop = Prop(np.eye(3, dtype="f"), np.int32([[0, 1, 2]]), np.zeros((1, 3, 2), "f"), textures)
-    part("mesh_import").land(bpy.context.scene, Job("ab" * 16, spec), [prop])
+    land(Job("ab" * 16, spec), prop)
     (chest,) = meshes()
     assert [vertex.co.z for vertex in chest.data.vertices] == [-1.25, -1.25, 1.25]
     assert tuple(chest.location) == pytest.approx((1, 2, 3.25))
     assert [chest["orbitmesh"][name] for name in ("height", "origin", "sampler")] == [2.5, "center", "euler"]
+
+
+def test_format_2_keeps_its_pictures_and_knows_which_prop_was_edited():
+    bpy.ops.wm.open_mainfile(filepath=str(STORED.with_name("addon_v2") / "rings.blend"))
+    edits = {obj.name: part("baking").edits(obj) for obj in meshes()}
+    assert edits == {"as built": "", "applied": "", "edited": "its mesh has been edited"}
+    assert part("stamps").placement(bpy.data.objects["applied"]) == pytest.approx(np.diag([2, 2, 2, 1]), abs=1e-5)
+    assert [(each.side, each.view, each.image.name) for each in settings().more_pictures] == [("camera", 4, "side")]
+    assert bpy.data.objects["edited"]["orbitmesh"]["job"] == "ab" * 16 and settings().views_path == "//turn.mp4"
 
 
 def test_the_saved_address_opens():

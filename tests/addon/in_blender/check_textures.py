@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import bpy
@@ -66,6 +68,45 @@ def test_paint_in_one_file_does_not_reach_an_earlier_copy(tmp_path):
     albedo().save()
     bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "earlier.blend"))
     assert albedo().pixels[0] == pytest.approx(10 / 255)
+
+
+def test_two_blenders_on_copies_of_one_file_have_textures_of_their_own(tmp_path):
+    add_crate()
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"))
+    first, files = part("images").file_path(albedo()), part("texture_files")
+    files.release()
+    with closing(sqlite3.connect(first.parents[1] / "0.lock", isolation_level=None)) as first_blender:
+        first_blender.execute("BEGIN EXCLUSIVE")
+        bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
+        before = first.read_bytes()
+        albedo().pixels[0] = 1
+        albedo().save()
+        assert first.read_bytes() == before != part("images").file_path(albedo()).read_bytes()
+    files.release()
+    bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
+    assert part("images").file_path(albedo()) == first
+
+
+def test_only_textures_that_are_long_unused_and_unpainted_are_pruned():
+    add_crate()
+    roles = ("albedo", "normal", "roughness", "metalness")
+    painted, old, in_use, recent = (part("images").file_path(bpy.data.images[f"known_{role}"]) for role in roles)
+    albedo().pixels[0] = 1
+    albedo().save()
+    bpy.data.batch_remove([image for image in bpy.data.images if image.name != "known_roughness"])
+    for file in (painted, old, in_use):
+        os.utime(file.parent, (0, 0))
+    list(part("texture_files").prune())
+    assert [file.exists() for file in (painted, old, in_use, recent)] == [True, False, True, True]
+
+
+@pytest.mark.skipif(bpy.app.version < (4, 3), reason="Blender does not say when it has appended something")
+def test_an_appended_props_textures_become_files(tmp_path):
+    add_crate(lods=0)
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "library.blend"))
+    bpy.ops.wm.read_homefile(use_empty=True)
+    bpy.ops.wm.append(directory=str(tmp_path / "library.blend" / "Object"), filename="known")
+    assert not albedo().packed_file and not part("baking").edits(bpy.data.objects["known"])
 
 
 def test_a_texture_that_the_artist_moves_elsewhere_is_left_alone(tmp_path):

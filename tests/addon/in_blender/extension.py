@@ -67,6 +67,31 @@ def settle(entry):
     return entry
 
 
+def land(job, prop):
+    """Without a backend."""
+    arrival = part("mesh_import").NewProp()
+    reading = arrival.read([prop.to_bytes()])
+    try:
+        while True:
+            next(reading)
+    except StopIteration as read:
+        arrival.land(bpy.context.scene, job, read.value)
+
+
+def press(button, **options):
+    """Presses a button that starts a job, with its undo step, and waits for the result."""
+    assert getattr(bpy.ops.orbitmesh, button)("EXEC_DEFAULT", True, **options) == {"FINISHED"}
+    return settle(open_entry())
+
+
+def select(*objects):
+    """The last becomes the active one."""
+    bpy.context.view_layer.update()
+    for obj in bpy.context.view_layer.objects:
+        obj.select_set(obj in objects)
+    bpy.context.view_layer.objects.active = objects[-1]
+
+
 def meshes():
     return [obj for obj in bpy.context.scene.objects if obj.type == "MESH"]
 
@@ -87,7 +112,7 @@ def draw(spots):
 
 def add_crate(lods=2):
     """The light pipeline's box, with every texture and two hulls, selected."""
-    settings().topology, settings().lods = "quads", lods
+    settings().topology, settings().lods, settings().collision = "quads", lods, 2
     before = set(meshes())
     settle(generate())
     (crate,) = (obj for obj in set(meshes()) - before if not obj.parent)

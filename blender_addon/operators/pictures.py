@@ -1,0 +1,146 @@
+# mypy: disable-error-code="arg-type, attr-defined, index, override, union-attr, valid-type"
+"""Chooses what a prop is made from: a picture and more of them, or views."""
+
+from pathlib import Path
+
+import bpy
+import numpy as np
+from bpy.props import BoolProperty, IntProperty, StringProperty
+from bpy_extras.view3d_utils import location_3d_to_region_2d
+
+from orbitmesh_protocol.errors import OrbitmeshError
+from orbitmesh_protocol.view_files import is_orbit
+
+from .. import camera_path, drawing, more_pictures, overlay, reference_image
+from ..views import editor, looking
+from .base import BackendButton, Browser, Button, Context, current_jobs, show_job
+
+
+class OpenPicture(Browser, Button):
+    """Open a picture, or views that you already have: a video of one turn, or a folder of frames"""
+
+    bl_idname, bl_label, bl_options = "orbitmesh.open_picture", "Open", {"UNDO"}
+
+    filepath: StringProperty(subtype="FILE_PATH", options={"HIDDEN"})
+    filter_image: BoolProperty(default=True, options={"HIDDEN"})
+    filter_movie: BoolProperty(default=True, options={"HIDDEN"})
+    filter_glob: StringProperty(default="transforms*.json", options={"HIDDEN"})
+
+    def run(self, context: Context) -> None:
+        settings, path = context.scene.orbitmesh, Path(bpy.path.abspath(self.filepath))
+        if self.filepath and is_orbit(path):
+            settings.image, settings.views_path = None, str(path)
+        else:
+            settings.image = reference_image.load(bpy.data, path)
+
+
+class MendCutout(BackendButton):
+    """See how the object is cut out, and paint on that before any views are drawn. It becomes the picture"""
+
+    bl_idname, bl_label, bl_options = "orbitmesh.mend_cutout", "Mend Cut-out", {"UNDO"}
+
+    def run(self, context: Context) -> None:
+        image = context.scene.orbitmesh.image
+        if not image:
+            raise OrbitmeshError("Choose a picture first.")
+        if looking.CUTOUT not in image:
+            spec = {"picture": reference_image.picture_bytes(image), "cutout_only": True}
+            show_job(context, current_jobs().add(image.name, context.scene, looking.Cutout(image), **spec))
+        editor.ensure(context)
+        if looking.CUTOUT in image:
+            looking.close()
+            editor.show(image)
+
+
+class AddPicture(Browser, Button):
+    """Add a picture of the back or a side. The views follow it, and the prop takes its colours"""
+
+    bl_idname, bl_label, bl_options = "orbitmesh.add_picture", "Add Picture", {"UNDO"}
+
+    filepath: StringProperty(subtype="FILE_PATH", options={"HIDDEN"})
+    filter_image: BoolProperty(default=True, options={"HIDDEN"})
+
+    def run(self, context: Context) -> None:
+        image = reference_image.load(bpy.data, Path(bpy.path.abspath(self.filepath)))
+        pictures = context.scene.orbitmesh.more_pictures
+        taken = {each.side for each in pictures}
+        added = pictures.add()
+        added.image, added.side = image, next((side for side in more_pictures.SIDES if side not in taken), "camera")
+
+
+class _RowButton(Button):
+    index: IntProperty(options={"HIDDEN"})
+
+
+class RemovePicture(_RowButton):
+    """Leave this picture out"""
+
+    bl_idname, bl_label, bl_options = "orbitmesh.remove_picture", "Remove Picture", {"UNDO", "INTERNAL"}
+
+    def run(self, context: Context) -> None:
+        context.scene.orbitmesh.more_pictures.remove(self.index)
+
+
+class PickCamera(_RowButton):
+    """Click, in the viewport, the camera from which this picture was taken"""
+
+    bl_idname, bl_label, bl_options = "orbitmesh.pick_camera", "Pick Camera", {"UNDO", "INTERNAL"}
+
+    view: IntProperty(default=-1, options={"HIDDEN", "SKIP_SAVE"})
+
+    def run(self, context: Context) -> None:
+        picture = context.scene.orbitmesh.more_pictures[self.index]
+        picture.side, picture.view = "camera", self.view
+
+    def invoke(self, context: Context, event: bpy.types.Event) -> set:
+        try:
+            self._path = camera_path.for_job(context)
+        except OrbitmeshError as error:
+            self.report({"ERROR"}, str(error))
+            return {"CANCELLED"}
+        self._area, self._positions = context.area, self._path.cameras()[:-1, :3, 3]
+        self._region = [region for region in context.area.regions if region.type == "WINDOW"][-1]
+        add = bpy.types.SpaceView3D.draw_handler_add
+        self._handlers = [
+            add(overlay.draw_cameras, (self._path,), "WINDOW", "POST_VIEW"),
+            add(self._label, (), "WINDOW", "POST_PIXEL"),
+        ]
+        self._area.header_text_set("Click the camera from which the picture was taken. Esc cancels")
+        context.window.cursor_modal_set("EYEDROPPER")
+        context.window_manager.modal_handler_add(self)
+        return {"RUNNING_MODAL"}
+
+    def modal(self, context: Context, event: bpy.types.Event) -> set:
+        self._area.tag_redraw()
+        if event.type in ("ESC", "RIGHTMOUSE"):
+            self.cancel(context)
+            return {"CANCELLED"}
+        if event.type not in ("MOUSEMOVE", "LEFTMOUSE"):
+            return {"PASS_THROUGH" if event.type.startswith(("MIDDLE", "WHEEL", "TRACKPAD")) else "RUNNING_MODAL"}
+        mouse = np.array([event.mouse_x - self._region.x, event.mouse_y - self._region.y])
+        spots = [location_3d_to_region_2d(self._region, self._region.data, each.tolist()) for each in self._positions]
+        distances = {view: np.linalg.norm(mouse - spot[:]) for view, spot in enumerate(spots) if spot is not None}
+        self.view = min(distances, key=distances.__getitem__, default=-1)
+        if event.type == "LEFTMOUSE" and event.value == "PRESS" and self.view >= 0:
+            self.cancel(context)
+            return self.execute(context)
+        return {"RUNNING_MODAL"}
+
+    def cancel(self, context: Context) -> None:
+        for handler in self._handlers:
+            bpy.types.SpaceView3D.draw_handler_remove(handler, "WINDOW")
+        self._area.header_text_set(None)
+        context.window.cursor_modal_restore()
+
+    def _label(self) -> None:
+        for view, position in enumerate(self._positions):
+            is_near = view == self.view
+            drawing.draw_label(
+                f"[ {view} ]" if is_near else str(view),
+                position,
+                drawing.COLOURS["picture" if is_near else "drawn"],
+                10,
+            )
+
+
+CLASSES = (OpenPicture, MendCutout, AddPicture, RemovePicture, PickCamera)
