@@ -113,6 +113,8 @@ class DenseSurface(_FromMaster):
         dense = mesh_import.add_object(f"{obj.name} (dense)", obj.matrix_world, obj.users_collection)
         to_local = stamps.placement(obj)
         meshes.fill(dense.data, surface, to_local @ np.linalg.inv(surface.placement))
+        dense.data.materials.append(material := mesh_import.new_material(dense.name, levels.maps[0]))
+        mesh_import.store_textures(material)
         stamps.stamp(dense, to_local, ours=False)
         dense.hide_render, dense[props.DENSE] = True, self.record | {"job": job.id}
         bpy.ops.ed.undo_push(message=f"Add {dense.name}")

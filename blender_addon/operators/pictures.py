@@ -9,7 +9,7 @@ from bpy.props import BoolProperty, IntProperty, StringProperty
 from bpy_extras.view3d_utils import location_3d_to_region_2d
 
 from orbitmesh_protocol.errors import OrbitmeshError
-from orbitmesh_protocol.view_files import is_orbit
+from orbitmesh_protocol.view_files import is_orbit, zip_folder
 
 from .. import camera_path, drawing, more_pictures, overlay, reference_image
 from ..views import editor, looking
@@ -29,6 +29,8 @@ class OpenPicture(Browser, Button):
     def run(self, context: Context) -> None:
         settings, path = context.scene.orbitmesh, Path(bpy.path.abspath(self.filepath))
         if self.filepath and is_orbit(path):
+            if path.is_dir():
+                zip_folder(path)  # refuses one with no views, as when Open was confirmed by mistake
             settings.image, settings.views_path = None, str(path)
         else:
             settings.image = reference_image.load(bpy.data, path)

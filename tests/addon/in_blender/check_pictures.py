@@ -125,8 +125,8 @@ def test_an_image_without_pixels_is_refused():
 
 
 def test_opening_with_no_file_chosen_is_refused(pictures):
-    with pytest.raises(RuntimeError, match="Choose a picture file"):
-        bpy.ops.orbitmesh.open_picture(filepath=str(pictures))
+    with pytest.raises(RuntimeError, match="holds no views"):
+        bpy.ops.orbitmesh.open_picture(filepath=str(pictures / "converted"))
     assert not bpy.data.images
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import bpy
 import pytest
-from extension import MODULE, add_crate, part
+from extension import MODULE, add_crate, part, settings
 
 pytestmark = pytest.mark.usefixtures("light")
 
@@ -26,6 +26,7 @@ def lose_the_files():
 @pytest.mark.parametrize("mode", ["AUTO", "COPY", "embedded"])
 def test_blenders_own_exporters(mode, tmp_path):
     """read_back.py looks at what they wrote."""
+    settings().texture_size = "512"  # files that no other check deletes
     add_crate(lods=0)
     if mode == "COPY":
         bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"))

@@ -231,12 +231,6 @@ def test_a_video_is_views_however_it_is_chosen(pictures):
     assert not settings().views_path and "Mend Cut-out" in shown()
 
 
-def test_a_folder_with_no_views_says_so(tmp_path):
-    bpy.ops.orbitmesh.open_picture(filepath=str(tmp_path))
-    with pytest.raises(RuntimeError, match="holds no views"):
-        generate()
-
-
 def test_the_example_needs_no_picture():
     settings().image = None
     assert "Try the Example" in shown()
