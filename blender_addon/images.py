@@ -74,7 +74,10 @@ def decode(file: bytes) -> np.ndarray:
 
 
 def eight_bit(values: np.ndarray) -> np.ndarray:
-    return (values.clip(0, 1) * 255 + 0.5).astype(np.uint8)
+    levels = np.empty(values.shape, np.uint8)
+    for row, into in zip(values, levels, strict=True):  # whole, a large image's temporaries take longer than the sums
+        into[:] = row.clip(0, 1) * 255 + 0.5
+    return levels
 
 
 def encode_png(values: np.ndarray) -> bytes:

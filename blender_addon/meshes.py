@@ -1,6 +1,7 @@
 # mypy: disable-error-code="arg-type, attr-defined, union-attr"
 """Between Blender's meshes and arrays."""
 
+import gc
 import struct
 
 import bpy
@@ -10,6 +11,7 @@ from orbitmesh_protocol.placement import transformed
 from orbitmesh_protocol.prop import Hull, Prop
 
 UV_MAP = "UVMap"
+_CORNER_VERTICES = ".corner_vert"  # many times quicker than `loops`
 
 
 def fill(mesh: bpy.types.Mesh, prop: Prop, matrix: np.ndarray) -> bpy.types.Mesh:
@@ -37,8 +39,14 @@ def add_uvs(mesh: bpy.types.Mesh, uvs: np.ndarray) -> None:
 
 
 def set_normals(mesh: bpy.types.Mesh, normals: np.ndarray) -> None:
-    # Blender reads this argument row by row, and tuples take half as long as an array's rows.
-    mesh.normals_split_custom_set(list(struct.iter_unpack("3f", np.ascontiguousarray(normals, np.float32))))
+    """Blender reads them row by row, and tuples far quicker than an array's rows."""
+    collects = gc.isenabled()
+    gc.disable()  # so many new tuples would start collections that take longer than all the rest
+    try:
+        mesh.normals_split_custom_set(list(struct.iter_unpack("3f", np.ascontiguousarray(normals, np.float32))))
+    finally:
+        if collects:
+            gc.enable()
 
 
 def carried_normals(normals: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -73,7 +81,8 @@ def normals(mesh: bpy.types.Mesh) -> np.ndarray:
 def polygons(mesh: bpy.types.Mesh) -> tuple[np.ndarray, np.ndarray]:
     """Each polygon's number of corners, and the vertices of all their corners in turn."""
     starts = read(mesh.polygons, "loop_start", np.int32)
-    return np.diff(starts, append=np.int32(len(mesh.loops))), read(mesh.loops, "vertex_index", np.int32)
+    vertices = read(mesh.attributes[_CORNER_VERTICES].data, "value", np.int32) if len(starts) else starts
+    return np.diff(starts, append=np.int32(len(vertices))), vertices
 
 
 def _set_polygons(mesh: bpy.types.Mesh, vertices: np.ndarray, sizes: np.ndarray, corners: np.ndarray) -> None:
@@ -82,6 +91,6 @@ def _set_polygons(mesh: bpy.types.Mesh, vertices: np.ndarray, sizes: np.ndarray,
     mesh.loops.add(len(corners))
     mesh.polygons.add(len(sizes))
     mesh.attributes["position"].data.foreach_set("vector", vertices.astype(np.float32).ravel())
-    mesh.loops.foreach_set("vertex_index", corners.astype(np.int32))
+    mesh.attributes[_CORNER_VERTICES].data.foreach_set("value", corners.astype(np.int32))
     mesh.polygons.foreach_set("loop_start", (np.cumsum(sizes) - sizes).astype(np.int32))
     mesh.update(calc_edges=True)
