@@ -10,6 +10,7 @@ from .picture import shrink
 from .pieces import PEER_AREA, PEER_HEIGHT, isolate
 
 _BACK_OVERLAP = 0.9  # of opposite views' outlines, one of them mirrored
+_USUAL_ORDER = 0.05  # of overlap and width together
 _WORKING_PX, _BANDS = 48, 8
 _SAME_COLOUR = 48  # in 8-bit levels, which allows for light and shade
 _SHARED_COLOURS = 0.25  # the least share of a side whose colours the front has at the same height, and the back
@@ -27,7 +28,8 @@ def split_sheet(cutout: np.ndarray, report: Report) -> dict[float, np.ndarray] |
     if min(heights) < PEER_HEIGHT * max(heights):
         return None
     # The back comes after the first side, unless another order fits clearly better.
-    fits = [_opposite(front, view) + (index == 1) * (1 - _BACK_OVERLAP) / 2 for index, view in enumerate(others)]
+    fits = [_opposite(front, view) - abs(view.shape[1] / front.shape[1] - 1) for view in others]
+    fits[1] += _USUAL_ORDER
     back = others.pop(int(np.argmax(fits)))
     side, *other_side = others
     if min([_opposite(front, back), *(_opposite(side, view) for view in other_side)]) < _BACK_OVERLAP:

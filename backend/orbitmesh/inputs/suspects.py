@@ -1,7 +1,8 @@
 """Finds the views that agree least with the rest, in a fraction of a second and with no mesh.
 
 The outlines vote on a coarse visual hull, so that a few wrong ones do not carve it. Each view is then scored by how
-much of it lies outside the hull, by how much it cuts from what the others show, and by how its colours differ from those that nearby views see at the same points.
+much of it lies outside the hull, by how much it cuts from what the others show, and by how its colours differ from
+those that nearby views see at the same points.
 """
 
 import math
@@ -24,6 +25,7 @@ _NEIGHBOURS = 6
 _SUPPORTERS = 2  # neighbours that must see a colour, since two views side by side may be wrong in the same way
 _DEPTH_SLACK = 4  # cells
 _SHADING_LEVELS = 8  # by which a colour may change with the camera
+_MOST_LEVELS = 48  # that one pixel counts for, so that a bright detail which the hull misplaces is no fault
 # A view is marked if its error is this many times the median, and above it by this much.
 _OUTLINE_RATIO, _OUTLINE_MARGIN = 2.0, 0.04  # as a share of its area
 _COLOUR_RATIO, _COLOUR_MARGIN = 2.5, 2.5  # in 8-bit levels
@@ -77,7 +79,9 @@ def _disagreement(views: ViewSet) -> tuple[np.ndarray, np.ndarray]:
     depth_maps = [depths for depths, _ in sights]
     outside = [(scene.masks[view] > _widened(np.isfinite(depth_maps[view]))).sum() for view in range(count)]
     outline = (outside + scene.blame(points)) / max(np.median(scene.masks.sum((1, 2))), 1)
-    return outline, np.array([scene.colour_error(view, visible, depth_maps) for view, (_, visible) in enumerate(sights)])
+    return outline, np.array(
+        [scene.colour_error(view, visible, depth_maps) for view, (_, visible) in enumerate(sights)]
+    )
 
 
 def _widened(mask: np.ndarray) -> np.ndarray:
@@ -149,4 +153,4 @@ class _Scene:
             errors.append(np.where(seen, np.maximum(low - own, own - high).max(1), np.inf))
         supported = np.sort(errors, axis=0)[_SUPPORTERS - 1]
         judged = supported[np.isfinite(supported)]
-        return float(np.maximum(judged - _SHADING_LEVELS, 0).mean()) if len(judged) else 0.0
+        return float((judged - _SHADING_LEVELS).clip(0, _MOST_LEVELS).mean()) if len(judged) else 0.0
