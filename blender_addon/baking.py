@@ -118,7 +118,7 @@ class DenseSurface(_FromMaster):
         stamps.stamp(dense, to_local, ours=False)
         dense.hide_render, dense[props.DENSE] = True, self.record | {"job": job.id}
         bpy.ops.ed.undo_push(message=f"Add {dense.name}")
-        return None
+        return f"It lies on {obj.name}. Hide that to see it."
 
 
 def _materials(obj: bpy.types.Object) -> list[bpy.types.Material]:

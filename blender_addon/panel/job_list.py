@@ -171,8 +171,9 @@ def _draw_details(box: Layout, context: Context, jobs: Jobs, job: Job) -> None:
         row.template_icon(icon(job.cutout), scale=full_width / 2)
     if job.views and job.sheet:
         browsing, mosaic = context.window_manager.orbitmesh, icon(job.sheet, mosaic_pixels)
-        views = [icon(blob) for blob in job.views]  # all at once, so that dragging never waits
-        row.template_icon(views[min(browsing.view, len(views) - 1)], scale=full_width / 2)
+        row.template_icon(icon(job.views[min(browsing.view, len(job.views) - 1)]), scale=full_width / 2)
+        for blob in job.views[:FRAMES]:  # then the others, so that dragging never waits
+            icon(blob)
         box.prop(browsing, "view", slider=True)
         box.template_icon(mosaic, scale=full_width)
     for notice in job.notices:

@@ -112,7 +112,10 @@ class Views(Arrival):
             paintings.load(folder.file(view), f".{prop_name(job)} view {view}")  # the dot keeps it out of lists
         _open = OpenViews(job, folder)
         browsing = bpy.context.window_manager.orbitmesh
-        browsing.view = job.suspects[0] if job.suspects and self.opens else _open.view
+        view = _open.view
+        if job.suspects and self.opens:
+            view = browsing.redraw_first = browsing.redraw_last = job.suspects[0]
+        browsing.view = view
         bpy.ops.ed.undo_push(message=f"Look at {prop_name(job)}")
 
 
