@@ -74,7 +74,7 @@ class LightPipeline:
     def prepare(self, view_options, mesh_options, report):
         self._log("prepare")
 
-    def cutout(self, picture, report, as_is):
+    def cutout(self, picture, report):
         return np.array(Image.open(io.BytesIO(picture)).convert("RGBA"))
 
     def redraw(self, views, numbers, options, report):

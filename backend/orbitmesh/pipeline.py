@@ -21,7 +21,7 @@ from .events import Cutout, Event, Notice, Preview, Progress, Report, ignore
 from .inputs.also import Also
 from .inputs.birefnet.model import Matting
 from .inputs.cutout import is_white_on_white, with_white_parts
-from .inputs.framing import frame_subject, subjects_of
+from .inputs.framing import cutout_to_mend
 from .inputs.normals import MarigoldNormals
 from .inputs.picture import decode_picture, is_animation, on_white
 from .inputs.redraw import Redraw
@@ -122,13 +122,12 @@ class Pipeline:
             if preset.fine.distill_steps and not view_options:
                 self._optional(_DISTILLATION, self._load_posed_model, report)
 
-    def cutout(self, picture: bytes, report: Report = ignore, as_is: bool = False) -> np.ndarray:
-        """The object with alpha, framed as for the views but at its full size, to be mended and given back `as_is`."""
+    def cutout(self, picture: bytes, report: Report = ignore) -> np.ndarray:
+        """The picture with its cut-out as alpha, to be mended and given back `as_is`."""
         report(Progress("cutout", 0, 1))
-        subject = subjects_of(decode_picture(picture), report, self._matting, as_is)[0]
-        framed = frame_subject(subject, ViewOptions.size)
+        cutout = cutout_to_mend(decode_picture(picture), report, self._matting)
         report(Progress("cutout", 1, 1))
-        return framed.rgba if framed.detail is None else framed.detail
+        return cutout
 
     def views(
         self,

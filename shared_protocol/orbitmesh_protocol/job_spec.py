@@ -150,7 +150,7 @@ class JobSpec:
     def _check_drawing(self) -> None:
         self._refuse(("painted", "skip", "redraw"), "starts from a picture")
         if self.cutout_only:
-            self._refuse(("mesh_options", "also"), "ends at the cut-out")
+            self._refuse(("mesh_options", "also", "as_is"), "ends at the cut-out")
         elif self.orbit and self.view_options:
             self.orbit.through([(also.azimuth_deg, also.elevation_deg) for also in self.also])
         else:

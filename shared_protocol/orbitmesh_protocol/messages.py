@@ -26,7 +26,7 @@ class Job:
     finishing: bool = False  # it was told to finish now, so its prop is rougher than its quality
     error: str = ""  # why it failed, worded for the user
     notices: tuple[str, ...] = ()
-    cutout: Blob | None = None  # PNG with alpha: the framed picture
+    cutout: Blob | None = None  # PNG with alpha: the framed picture, or unframed if the job ends there
     views: tuple[Blob, ...] = ()  # JPEG on white, to look at; the last is the picture's viewpoint
     sheet: Blob | None = None  # JPEG: all the views, seven to a row
     viewset: Blob | None = None  # the views with alpha and cameras, lossless, for `unpack_views`

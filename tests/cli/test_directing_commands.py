@@ -62,8 +62,8 @@ def test_from_a_mended_cutout_and_a_back_picture_to_redrawn_views_and_a_bake(cap
 
     small = "--triangles 600 --texture-size 64"
     assert command(toy, f"reconstruct views -o prop.glb --master prop.master {small}") == 0
-    assert command(toy, f"bake prop.master -o again.glb {small}") == 0
-    assert Path("again.glb").read_bytes() == Path("prop.glb").read_bytes()
+    assert command(toy, f"bake prop.master -o again/prop.glb {small}") == 0
+    assert Path("again/prop.glb").read_bytes() == Path("prop.glb").read_bytes()
     assert command(toy, "bake prop.master -o dense.obj --dense") == 0
     dense, prop = (trimesh.load(name, force="mesh") for name in ("dense.obj", "prop.glb"))
     assert len(dense.faces) > 3000 and np.abs(dense.bounds - prop.bounds).max() < 0.03

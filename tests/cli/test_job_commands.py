@@ -40,7 +40,7 @@ def test_version(capsys):
 
 
 @pytest.mark.parametrize(
-    "command", ["generate", "views", "reconstruct", "doctor", "serve", "address", "new-token", "jobs"]
+    "command", ["generate", "views", "reconstruct", "cutout", "bake", "doctor", "serve", "address", "new-token", "jobs"]
 )
 def test_each_command_has_help(command, capsys):
     assert run(None, command, "--help") == 0

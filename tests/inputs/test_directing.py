@@ -11,12 +11,12 @@ from PIL import Image
 import known_prop
 from orbitmesh.events import Notice, Suspects, ignore
 from orbitmesh.inputs.also import Also
-from orbitmesh.inputs.framing import subject_of, subjects_of
+from orbitmesh.inputs.framing import cutout_to_mend, subject_of, subjects_of
 from orbitmesh.inputs.picture import decode_picture, encode_png, on_white
 from orbitmesh.inputs.redraw import Redraw
 from orbitmesh.inputs.references import add_pictures, frame_pictures, paint_views
 from orbitmesh.inputs.suspects import find_suspects, mark_suspects
-from orbitmesh.inputs.views import set_skipped, skip_views
+from orbitmesh.inputs.views import set_skipped, skip_views, views_from_frames
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.orbit import Orbit, camera_to_world
 
@@ -147,6 +147,32 @@ def test_a_mended_cutout_keeps_what_would_otherwise_be_left_out():
     assert np.array_equal(subject_of(mended, ignore, as_is=True).rgba, mended[9:109, 9:198])
     with pytest.raises(OrbitmeshError, match="no transparency"):
         subject_of(np.dstack([on_white(mended), np.full(mended.shape[:2], 255, np.uint8)]), ignore, as_is=True)
+
+
+@pytest.mark.parametrize("margin", [40, 1200])
+def test_what_the_cutout_left_out_comes_back_in_its_own_colour_when_the_mask_is_painted(margin):
+    picture = np.full((300 + 2 * margin, 400 + 2 * margin, 4), 255, np.uint8)
+    picture[margin:, margin:][:300, :300, :3] = (200, 60, 60)
+    picture[margin:, margin:][140:160, 350:370, :3] = (0, 0, 200)
+    cutout = cutout_to_mend(picture, ignore)
+    mark = (cutout[..., :3] == (0, 0, 200)).all(-1)
+    assert mark.sum() == 400 and not cutout[mark, 3].any()
+    left, top = box(cutout)[:2]
+    assert mark[top + 150, left + 360]
+    cutout[mark, 3] = 255
+    assert subjects_of(cutout, ignore, as_is=True)[0].rgba.shape[1] == pytest.approx(370, abs=2)
+
+
+def test_a_matted_view_keeps_the_frames_colours_where_it_is_clear():
+    frames = known_prop.frames(Orbit.named(), 64)
+    rgba = views_from_frames(frames, Orbit.named()).rgba
+    clear = rgba[..., 3] == 0
+    assert clear.any() and np.array_equal(rgba[clear, :3], frames[clear])
+
+
+def test_a_mended_sheet_is_still_split():
+    sheet = cutout_to_mend(decode_picture((MISREAD / "three_view_sheet.png").read_bytes()), ignore)
+    assert set(subjects_of(sheet, ignore, as_is=True)) == {0, 90, 180}
 
 
 def test_a_painting_takes_its_views_place_exactly_and_a_larger_one_is_kept_too():

@@ -1,14 +1,18 @@
 """No file is lost that the user did not name, and no folder holds half of one prop and half of another."""
 
+import errno
 import signal
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 from colour_pipeline import mesh_colours, octahedron, write_picture
 from orbitmesh.asset.export import write_props
+from orbitmesh.cli import saving
+from orbitmesh.jobs import target
 from orbitmesh_protocol.errors import OrbitmeshError
 from running_cli import TESTS, names, run
 
@@ -137,3 +141,22 @@ def test_a_kill_between_renames_mixes_no_sets_and_a_rerun_mends_it(number):
     assert len(set(mesh_colours(".").values())) == 1 and not Path("b.glb").exists()
     write("blue", 3)
     assert mesh_colours(".") == dict.fromkeys(LEVELS, "blue")
+
+
+def test_a_full_disk_is_named_again_and_again_and_ctrl_c_ends_the_wait(journal, monkeypatch, capsys):
+    def full(*_, **__):
+        if next(tries) == 3:
+            signal.raise_signal(signal.SIGINT)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    tries = count(1)
+    write_picture(Path("a.png"), "red")
+    monkeypatch.setattr(saving, "write_props", full)
+    monkeypatch.setattr(target, "DISK_WARNING_S", 0)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert run(journal.factory(), "generate", "a.png", "-o", "a.glb") == 130
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    said = capsys.readouterr().err
+    assert said.count("The disk is full") == 2 and "Ctrl+C" in said and "The views are kept in a_views" in said

@@ -63,6 +63,7 @@ def test_an_installed_copy_makes_a_mesh(source, repository, environment, tmp_pat
     code = "import orbitmesh; print(orbitmesh.__path__[0])"
     package = Path(sh(programs / "python", "-c", code, folder=tmp_path).strip())
     assert package.is_relative_to(environment)
+    assert (package / "example_orbit" / "transforms.json").is_file()
     assert (package / "example.png").read_bytes() == (REPO / "examples" / "picture.png").read_bytes()
 
     write_views(known_prop.views(size=64), tmp_path / "views")

@@ -54,7 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_effort(running)
     running.add_argument("--ray", metavar="ADDRESS", help="run the batch on the Ray cluster at HOST:PORT, or at auto")
 
-    cutout = command("cutout", "cut a picture's object out and frame it, to be checked or mended before the views")
+    cutout = command("cutout", "cut a picture's object out, to be checked or mended before the views")
     cutout.add_argument("picture", type=Path, metavar="PICTURE")
     _add_output(cutout, "OUT", "a .png file; give it back with --as-is")
     _add_running(cutout, models=False)

@@ -1,6 +1,7 @@
 """Takes the backdrop out of one picture: by its own alpha, by colour where that is sure, and otherwise by a model."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,7 +14,7 @@ from .backdrop import Key, contrast_with, find_backdrop, find_white_round_crop, 
 from .bites import is_pale_object
 from .card import find_card
 from .doubts import judge
-from .picture import has_cutout, on_white, shrink
+from .picture import has_cutout, on_white, over_own_colours, shrink
 from .transparency import right_side_out, without_halo
 
 MAX_DETAIL_PX = 2048
@@ -30,8 +31,13 @@ _RECTANGLE = (
 )
 
 
-def cut_out(rgba: np.ndarray, segment: Segment | None, report: Report) -> np.ndarray:
-    """uint8 RGBA, perhaps cropped or scaled down. Without `segment`, BiRefNet is loaded for this one picture."""
+class Cut(NamedTuple):
+    rgba: np.ndarray  # uint8, perhaps scaled down
+    window: tuple[slice, slice] = np.s_[0:, 0:]  # the part of the picture that it shows
+
+
+def cut_out(rgba: np.ndarray, segment: Segment | None, report: Report) -> Cut:
+    """Without `segment`, BiRefNet is loaded for this one picture."""
     own_alpha = has_cutout(rgba)
     if own_alpha:
         rgba = right_side_out(rgba, report)
@@ -50,7 +56,7 @@ def cut_out(rgba: np.ndarray, segment: Segment | None, report: Report) -> np.nda
     doubt = ". ".join(doubts)
     report(Notice(f"{doubt}, so BiRefNet is asked to cut it out."))
     try:
-        return _by_model(rgb, segment, report)
+        return Cut(_by_model(rgb, segment, report))
     except OrbitmeshError as error:
         remedy = "remove the background yourself, and save the picture as a PNG."
         if keyed is None:
@@ -69,36 +75,41 @@ def with_white_parts(view: np.ndarray, rgb: np.ndarray, segment: Segment, report
     alpha = segment(rgb, report)
     seen, keyed = alpha > 127, view[..., 3] > 127
     same_object = seen[keyed].mean() > _AGREEMENT and seen.sum() < _MOST_GROWTH * keyed.sum()
-    return with_alpha(rgb, np.maximum(alpha, view[..., 3]) / np.float32(255)) if same_object else view
+    if not same_object:
+        return view
+    whole = with_alpha(rgb, np.maximum(alpha, view[..., 3]) / np.float32(255))
+    return over_own_colours(whole, rgb)
 
 
-def _by_alpha(rgba: np.ndarray, report: Report) -> np.ndarray:
+def _by_alpha(rgba: np.ndarray, report: Report) -> Cut:
     x, y, width, height = cv2.boundingRect(rgba[..., 3])
     if not has_cutout(rgba[y : y + height, x : x + width]):  # a door seen face-on looks the same
         report(Notice(_RECTANGLE))
-    rgba = shrink(rgba[max(y - 1, 0) : y + height + 1, max(x - 1, 0) : x + width + 1], 2 * MAX_DETAIL_PX)
+    window = np.s_[max(y - 1, 0) : y + height + 1, max(x - 1, 0) : x + width + 1]
+    rgba = shrink(rgba[window], 2 * MAX_DETAIL_PX)
     bare = without_halo(rgba)
     if bare is None:
-        return rgba
+        return Cut(rgba, window)
     report(Notice("Left out the shadow or glow in the picture's transparency."))
-    return bare
+    return Cut(bare, window)
 
 
-def _by_colour(rgb: np.ndarray, small: np.ndarray | None = None) -> tuple[np.ndarray | None, list[str]]:
+def _by_colour(rgb: np.ndarray, small: np.ndarray | None = None) -> tuple[Cut | None, list[str]]:
     """The best guess, if there is one, and the doubts about it. `small` is the picture at the working size."""
     small = shrink(rgb, _WORKING_PX) if small is None else np.ascontiguousarray(small)
     backdrop = find_white_round_crop(small) or find_backdrop(small)
     if backdrop is None:
         return None, ["The picture has neither transparency nor a plain backdrop"]
-    key = Key(small, backdrop)
+    key, window = Key(small, backdrop), np.s_[0:, 0:]
     if small.shape != rgb.shape and key.object.any():
         # A small object in a large photograph is keyed again from its own pixels, so that it keeps its detail.
         x, y, width, height = cv2.boundingRect(key.mask([]))
         box = np.array([y - 8, y + height + 8, x - 8, x + width + 8]).clip(0) * max(rgb.shape) // _WORKING_PX
-        rgb = rgb[box[0] : box[1], box[2] : box[3]]
+        window = np.s_[box[0] : box[1], box[2] : box[3]]
+        rgb = rgb[window]
         key = Key(shrink(rgb, _WORKING_PX), backdrop)
     solid, doubts = judge(key)
-    return _with_detail(key.rgba(solid), shrink(rgb, MAX_DETAIL_PX)), doubts
+    return Cut(_with_detail(key.rgba(solid), shrink(rgb, MAX_DETAIL_PX)), window), doubts
 
 
 def _with_detail(keyed: np.ndarray, rgb: np.ndarray) -> np.ndarray:

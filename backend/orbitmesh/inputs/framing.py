@@ -12,11 +12,13 @@ from orbitmesh_protocol.orbit import DISTANCE, FOV_DEG
 
 from ..events import Report, ignore
 from .cutout import MAX_DETAIL_PX, Segment, cut_out
-from .picture import BLANK, check_visible, has_cutout, shrink
-from .pieces import MIN_OBJECT_PX, isolate
+from .picture import BLANK, check_visible, has_cutout, over_own_colours, shrink
+from .pieces import MIN_OBJECT_PX, isolate, pieces_of
 from .sheet import split_sheet
 
+_CLEAR_WHITE = (255, 255, 255, 0)  # so that a mask painted back in shows the backdrop, not black
 MAX_RATIO = 0.85  # SV3D's published inputs span 0.69 to 0.88 of the frame
+_MENDING_MARGIN = 0.25  # of the cut-out's longer side: how much of the picture is kept round it
 _SPRITE_PX, _ENLARGED_PX = 32, 256  # a picture this small is pixel art, whose every pixel is a square
 
 
@@ -50,19 +52,33 @@ def frame_with_detail(
 def subject_of(rgba: np.ndarray, report: Report, segment: Segment | None = None, as_is: bool = False) -> Subject:
     """With `as_is` the picture is a mended cut-out, and nothing of it is left out or filled in."""
     rgba, zoom = _enlarged(rgba)
-    return Subject(_cropped(rgba) if as_is else isolate(cut_out(rgba, segment, report), report), zoom)
+    return Subject(_cropped(rgba) if as_is else isolate(cut_out(rgba, segment, report).rgba, report), zoom)
 
 
 def subjects_of(
     rgba: np.ndarray, report: Report, segment: Segment | None = None, as_is: bool = False
 ) -> dict[float, Subject]:
     """As `subject_of`, by azimuth: one at 0, or each view of a sheet."""
-    if as_is:
-        return {0: subject_of(rgba, report, as_is=True)}
     rgba, zoom = _enlarged(rgba)
-    cutout = cut_out(rgba, segment, report)
-    views = split_sheet(cutout, report) or {0: isolate(cutout, report)}
+    cutout = _cropped(rgba) if as_is else cut_out(rgba, segment, report).rgba
+    views = split_sheet(cutout, report) or {0: cutout if as_is else isolate(cutout, report)}
     return {azimuth_deg: Subject(view, zoom) for azimuth_deg, view in views.items()}
+
+
+def cutout_to_mend(rgba: np.ndarray, report: Report, segment: Segment | None = None) -> np.ndarray:
+    """The picture with the cut-out as its alpha. What was left out keeps its colour, so it can be painted back in."""
+    rgba, _ = _enlarged(rgba)
+    cutout, (rows, columns) = cut_out(rgba, segment, report)
+    height, width = rgba[rows, columns].shape[:2]
+    scale, margin = max(cutout.shape[:2]) / max(height, width), int(_MENDING_MARGIN * max(height, width))
+    before = np.minimum([rows.start, columns.start], margin)
+    after = np.minimum(np.subtract(rgba.shape[:2], [rows.start + height, columns.start + width]), margin)
+    around = rgba[rows.start - before[0] :, columns.start - before[1] :]
+    around = around[: before[0] + height + after[0], : before[1] + width + after[1], :3]
+    mended = np.dstack([cutout[..., :3], pieces_of(cutout).kept_alpha()])
+    mended = np.pad(mended, [*np.rint(scale * np.stack([before, after], 1)).astype(int), (0, 0)])
+    hidden = cv2.resize(np.ascontiguousarray(around), mended.shape[1::-1], interpolation=cv2.INTER_AREA)
+    return over_own_colours(mended, hidden)
 
 
 def _enlarged(rgba: np.ndarray) -> tuple[np.ndarray, int]:
@@ -100,7 +116,7 @@ def frame_subject(
 
 def resized(square: np.ndarray, size: int) -> np.ndarray:
     framed = np.array(Image.fromarray(square).resize((size, size), Image.Resampling.LANCZOS))
-    framed[framed[..., 3] == 0] = 0
+    framed[framed[..., 3] == 0] = _CLEAR_WHITE
     return framed
 
 

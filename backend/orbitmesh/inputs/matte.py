@@ -10,7 +10,7 @@ from orbitmesh_protocol.orbit import FOV_DEG
 from ..events import Notice, Report, ignore
 from .backdrop import Key, Patch, find_backdrop
 from .morphology import within
-from .picture import has_cutout
+from .picture import has_cutout, over_own_colours
 from .transparency import without_halo
 
 _RAYS, _STEPS = 12, 96
@@ -49,7 +49,7 @@ def matte_orbit(
             hull = _Hull(masks, camera_to_world, fov_deg)
             solid = {view: [patch for patch in key.patches if hull.is_solid(view, patch)] for view, key in keys.items()}
         for view, cutout in zip(keys, pool.map(Key.rgba, keys.values(), solid.values()), strict=True):
-            rgba[view] = cutout
+            rgba[view] = over_own_colours(cutout, rgba[view, ..., :3])
     if cut := sum(rgba[view, [0, -1], :, 3].any() or rgba[view, :, [0, -1], 3].any() for view in keys):
         report(
             Notice(f"The object reaches the frame's edge in {cut} of {len(rgba)} views, so it may come out clipped.")

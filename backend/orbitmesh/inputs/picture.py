@@ -149,6 +149,11 @@ def on_white(rgba: np.ndarray) -> np.ndarray:
     return (255 - (ink + 127) // 255).astype(np.uint8)
 
 
+def over_own_colours(cutout: np.ndarray, rgb: np.ndarray) -> np.ndarray:
+    """The cut-out with `rgb` wherever it is clear, so that painting on its mask brings back what was there."""
+    return np.dstack([np.where(cutout[..., 3:] == 0, rgb, cutout[..., :3]), cutout[..., 3]])
+
+
 def has_cutout(rgba: np.ndarray) -> bool:
     """Whether the alpha channel outlines something, as opposed to being opaque, or evenly faded, all over."""
     alpha = rgba[..., 3]

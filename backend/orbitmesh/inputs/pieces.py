@@ -21,22 +21,27 @@ def isolate(rgba: np.ndarray, report: Report) -> np.ndarray:
     """The object cropped to its box, at full opacity."""
     x, y, width, height = cv2.boundingRect(rgba[..., 3])
     rgba = rgba[y : y + height, x : x + width]
-    alpha = np.ascontiguousarray(rgba[..., 3])
-    if not alpha.size or alpha.max() <= FAINT:
-        raise OrbitmeshError(f"The picture {BLANK}")
-    pieces = Pieces(cv2.convertScaleAbs(alpha, alpha=255 / opacity(alpha)))
+    pieces = pieces_of(rgba)
     if (count := pieces.objects()) > 1:
         raise OrbitmeshError(
             f"The picture shows several objects, or several views of one: {count} stand apart. Crop it to one."
         )
     if pieces.marks.any():
         report(Notice("Left out small marks that lie apart from the object, such as a caption."))
-    alpha = pieces.alpha * (pieces.alpha > INVISIBLE) * cv2.dilate(pieces.mask(), np.ones((5, 5), np.uint8))
+    alpha = pieces.kept_alpha()
     x, y, width, height = cv2.boundingRect(alpha)
     if max(width, height) < MIN_OBJECT_PX:
         raise OrbitmeshError(f"The picture is blank but for a speck under {MIN_OBJECT_PX} pixels. Choose another.")
     box = np.s_[y : y + height, x : x + width]
     return np.dstack([rgba[box][..., :3], alpha[box]])
+
+
+def pieces_of(rgba: np.ndarray) -> "Pieces":
+    """At full opacity."""
+    alpha = np.ascontiguousarray(rgba[..., 3])
+    if not alpha.size or alpha.max() <= FAINT:
+        raise OrbitmeshError(f"The picture {BLANK}")
+    return Pieces(cv2.convertScaleAbs(alpha, alpha=255 / opacity(alpha)))
 
 
 class Pieces:
@@ -62,6 +67,10 @@ class Pieces:
     def mask(self) -> np.ndarray:
         """uint8: 1 on all but dust and marks."""
         return self._kept.view(np.uint8)[self._labels]
+
+    def kept_alpha(self) -> np.ndarray:
+        """Without dust and marks."""
+        return self.alpha * (self.alpha > INVISIBLE) * cv2.dilate(self.mask(), np.ones((5, 5), np.uint8))
 
     def objects(self) -> int:
         """How many like pieces stand apart. One piece above another is more often a lid or a floating part."""

@@ -97,7 +97,7 @@ def paint_views(views: ViewSet, paintings: Mapping[int, bytes]) -> ViewSet:
         rgba = shrink(rgba, MAX_PICTURE_PX)
         if not has_cutout(rgba):
             rgba = matte_orbit(rgba[None], None)[0]
-        framed[view] = Framed(resized(rgba, size), rgba if len(rgba) > size else None)
+        framed[view] = Framed(rgba if len(rgba) == size else resized(rgba, size), rgba if len(rgba) > size else None)
         check_picture_sizes([len(each.detail) for each in framed.values() if each.detail is not None])
     return with_references(views, framed)
 

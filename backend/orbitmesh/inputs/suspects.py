@@ -25,7 +25,7 @@ _NEIGHBOURS = 6
 _SUPPORTERS = 2  # neighbours that must see a colour, since two views side by side may be wrong in the same way
 _DEPTH_SLACK = 4  # cells
 _SHADING_LEVELS = 8  # by which a colour may change with the camera
-_MOST_LEVELS = 48  # that one pixel counts for, so that a bright detail which the hull misplaces is no fault
+_MOST_LEVELS = 80  # that one pixel counts for, so that a bright detail which the hull misplaces is no fault
 # A view is marked if its error is this many times the median, and above it by this much.
 _OUTLINE_RATIO, _OUTLINE_MARGIN = 2.0, 0.04  # as a share of its area
 _COLOUR_RATIO, _COLOUR_MARGIN = 2.5, 2.5  # in 8-bit levels

@@ -125,7 +125,7 @@ def run_job(pipeline: "Pipeline", plan: JobPlan, report: Report, keep: Keep) -> 
 
 def _draw(pipeline: "Pipeline", picture: Picture, plan: JobPlan, report: Report) -> ViewSet | CutoutFile:
     if plan.end is CutoutFile:
-        return CutoutFile(encode_png(pipeline.cutout(picture.data, report, picture.as_is)))
+        return CutoutFile(encode_png(pipeline.cutout(picture.data, report)))
     orbit, options = plan.recipe.orbit, plan.recipe.view_options
     assert orbit and options
     return pipeline.views(picture.data, orbit, options, report, also=picture.also, as_is=picture.as_is)
