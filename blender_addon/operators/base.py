@@ -1,6 +1,8 @@
 # mypy: disable-error-code="arg-type, attr-defined, override, union-attr, valid-type"
 """What the buttons have in common."""
 
+from collections.abc import Callable
+
 import bpy
 from bpy.props import BoolProperty, StringProperty
 
@@ -61,6 +63,41 @@ class JobButton(Button):
         if not entry:
             raise OrbitmeshError("That job is no longer on the backend.")
         return entry
+
+
+class ViewportTool(Button):
+    """Takes the mouse in the viewport until it is done, or Esc or the right button cancels it."""
+
+    def begin(self, context: Context, hint: str, cursor: str, draw: Callable, label: Callable) -> set:
+        self._area = context.area
+        self._region = [region for region in context.area.regions if region.type == "WINDOW"][-1]
+        add = bpy.types.SpaceView3D.draw_handler_add
+        self._handlers = [add(draw, (), "WINDOW", "POST_VIEW"), add(label, (), "WINDOW", "POST_PIXEL")]
+        self._area.header_text_set(f"{hint}. Esc cancels")
+        context.window.cursor_modal_set(cursor)
+        context.window_manager.modal_handler_add(self)
+        return {"RUNNING_MODAL"}
+
+    def follow(self, event: bpy.types.Event, spot: tuple[int, int]) -> bool:
+        """Takes an event with the mouse's place in the viewport. True when it is time to `run`."""
+        raise NotImplementedError
+
+    def modal(self, context: Context, event: bpy.types.Event) -> set:
+        self._area.tag_redraw()
+        if event.type in ("ESC", "RIGHTMOUSE"):
+            self.cancel(context)
+            return {"CANCELLED"}
+        if self.follow(event, (event.mouse_x - self._region.x, event.mouse_y - self._region.y)):
+            self.cancel(context)
+            return self.execute(context)
+        return {"RUNNING_MODAL"}
+
+    def cancel(self, context: Context) -> None:
+        """Puts the viewport back as it was. Blender calls this too, when it loads a file."""
+        for handler in self._handlers:
+            bpy.types.SpaceView3D.draw_handler_remove(handler, "WINDOW")
+        self._area.header_text_set(None)
+        context.window.cursor_modal_restore()
 
 
 class Browser:

@@ -11,7 +11,7 @@ from bpy_extras.view3d_utils import region_2d_to_location_3d
 from orbitmesh_protocol.path import lift_stroke, ring_radius
 
 from .. import camera_path, drawing
-from .base import Button, Context
+from .base import Context, ViewportTool
 from .path import select_alone
 
 _RINGS = {30: "30° above", 0: "Level", -30: "30° below"}
@@ -19,10 +19,10 @@ _LOWEST_SHOWN_DEG = -55
 _VIEWPORT_SENSOR_MM = 72
 _RING_COLOUR = (1.0, 1.0, 1.0, 0.6)
 _VIEW_FIELDS = ("view_location", "view_rotation", "view_distance", "view_perspective")
-_HINT = "Draw one line round the centre, starting where the picture was taken from. Esc cancels"
+_HINT = "Draw one line round the centre, starting where the picture was taken from"
 
 
-class DrawPath(Button):
+class DrawPath(ViewportTool):
     """Draw a camera path round the 3D cursor in one stroke. Nearer the centre is higher, and further out is lower"""
 
     bl_idname, bl_label, bl_options = "orbitmesh.draw_path", "Draw", {"UNDO"}
@@ -38,41 +38,23 @@ class DrawPath(Button):
         if not context.area or context.area.type != "VIEW_3D":
             self.report({"ERROR"}, "Draw works in the 3D Viewport")
             return {"CANCELLED"}
-        self._area, self._centre = context.area, context.scene.cursor.location.copy()
-        self._region = [region for region in context.area.regions if region.type == "WINDOW"][-1]
-        self._pressed = False
+        self._centre, self._pressed = context.scene.cursor.location.copy(), False
+        running = self.begin(context, _HINT, "PAINT_BRUSH", self._draw_map, self._label)
         self._look_down(context.space_data)
-        add = bpy.types.SpaceView3D.draw_handler_add
-        self._handlers = [add(self._draw_map, (), "WINDOW", "POST_VIEW"), add(self._label, (), "WINDOW", "POST_PIXEL")]
-        self._area.header_text_set(_HINT)
-        context.window.cursor_modal_set("PAINT_BRUSH")
-        context.window_manager.modal_handler_add(self)
-        return {"RUNNING_MODAL"}
+        return running
 
-    def modal(self, context: Context, event: bpy.types.Event) -> set:
-        self._area.tag_redraw()
-        if event.type in ("ESC", "RIGHTMOUSE"):
-            self.cancel(context)
-            return {"CANCELLED"}
-        if event.type == "LEFTMOUSE" and event.value == "RELEASE" and self._pressed:
-            self.cancel(context)
-            return self.execute(context)
+    def follow(self, event: bpy.types.Event, spot: tuple[int, int]) -> bool:
         if event.type == "LEFTMOUSE" and event.value == "PRESS":
             self._pressed = True  # on a busy machine, a press can carry a later position than the moves that follow
         elif self._pressed and "MOUSEMOVE" in event.type:
-            spot = event.mouse_x - self._region.x, event.mouse_y - self._region.y
             place = region_2d_to_location_3d(self._region, self._region.data, spot, self._centre)
             self.stroke.add().loc = (place - self._centre).xy
-        return {"RUNNING_MODAL"}
+        return event.type == "LEFTMOUSE" and event.value == "RELEASE" and self._pressed
 
     def cancel(self, context: Context) -> None:
-        """Puts the viewport back as it was. Blender calls this too, when it loads a file."""
-        for handler in self._handlers:
-            bpy.types.SpaceView3D.draw_handler_remove(handler, "WINDOW")
+        super().cancel(context)
         for name, value in self._view.items():
             setattr(self._region.data, name, value)
-        self._area.header_text_set(None)
-        context.window.cursor_modal_restore()
 
     def _plan(self) -> np.ndarray:
         return np.array([point.loc[:] for point in self.stroke]).reshape(-1, 2)

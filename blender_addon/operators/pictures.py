@@ -1,10 +1,11 @@
 # mypy: disable-error-code="arg-type, attr-defined, index, override, union-attr, valid-type"
 """Chooses what a prop is made from: a picture and more of them, or views."""
 
+import math
+from functools import partial
 from pathlib import Path
 
 import bpy
-import numpy as np
 from bpy.props import BoolProperty, IntProperty, StringProperty
 from bpy_extras.view3d_utils import location_3d_to_region_2d
 
@@ -13,7 +14,7 @@ from orbitmesh_protocol.view_files import is_orbit, zip_folder
 
 from .. import camera_path, drawing, more_pictures, overlay, reference_image
 from ..views import editor, looking
-from .base import BackendButton, Browser, Button, Context, current_jobs, show_job
+from .base import BackendButton, Browser, Button, Context, ViewportTool, current_jobs, show_job
 
 
 class OpenPicture(Browser, Button):
@@ -70,24 +71,23 @@ class AddPicture(Browser, Button):
         added.image, added.side = image, next((side for side in more_pictures.SIDES if side not in taken), "camera")
 
 
-class _RowButton(Button):
-    index: IntProperty(options={"HIDDEN"})
-
-
-class RemovePicture(_RowButton):
+class RemovePicture(Button):
     """Leave this picture out"""
 
     bl_idname, bl_label, bl_options = "orbitmesh.remove_picture", "Remove Picture", {"UNDO", "INTERNAL"}
+
+    index: IntProperty(options={"HIDDEN"})
 
     def run(self, context: Context) -> None:
         context.scene.orbitmesh.more_pictures.remove(self.index)
 
 
-class PickCamera(_RowButton):
+class PickCamera(ViewportTool):
     """Click, in the viewport, the camera from which this picture was taken"""
 
     bl_idname, bl_label, bl_options = "orbitmesh.pick_camera", "Pick Camera", {"UNDO", "INTERNAL"}
 
+    index: IntProperty(options={"HIDDEN"})
     view: IntProperty(default=-1, options={"HIDDEN", "SKIP_SAVE"})
 
     def run(self, context: Context) -> None:
@@ -96,43 +96,22 @@ class PickCamera(_RowButton):
 
     def invoke(self, context: Context, event: bpy.types.Event) -> set:
         try:
-            self._path = camera_path.for_job(context)
+            path = camera_path.for_job(context)
         except OrbitmeshError as error:
             self.report({"ERROR"}, str(error))
             return {"CANCELLED"}
-        self._area, self._positions = context.area, self._path.cameras()[:-1, :3, 3]
-        self._region = [region for region in context.area.regions if region.type == "WINDOW"][-1]
-        add = bpy.types.SpaceView3D.draw_handler_add
-        self._handlers = [
-            add(overlay.draw_cameras, (self._path,), "WINDOW", "POST_VIEW"),
-            add(self._label, (), "WINDOW", "POST_PIXEL"),
-        ]
-        self._area.header_text_set("Click the camera from which the picture was taken. Esc cancels")
-        context.window.cursor_modal_set("EYEDROPPER")
-        context.window_manager.modal_handler_add(self)
-        return {"RUNNING_MODAL"}
+        self._positions, hint = path.cameras()[:-1, :3, 3], "Click the camera from which the picture was taken"
+        return self.begin(context, hint, "EYEDROPPER", partial(overlay.draw_cameras, path), self._label)
 
     def modal(self, context: Context, event: bpy.types.Event) -> set:
-        self._area.tag_redraw()
-        if event.type in ("ESC", "RIGHTMOUSE"):
-            self.cancel(context)
-            return {"CANCELLED"}
-        if event.type not in ("MOUSEMOVE", "LEFTMOUSE"):
-            return {"PASS_THROUGH" if event.type.startswith(("MIDDLE", "WHEEL", "TRACKPAD")) else "RUNNING_MODAL"}
-        mouse = np.array([event.mouse_x - self._region.x, event.mouse_y - self._region.y])
-        spots = [location_3d_to_region_2d(self._region, self._region.data, each.tolist()) for each in self._positions]
-        distances = {view: np.linalg.norm(mouse - spot[:]) for view, spot in enumerate(spots) if spot is not None}
-        self.view = min(distances, key=distances.__getitem__, default=-1)
-        if event.type == "LEFTMOUSE" and event.value == "PRESS" and self.view >= 0:
-            self.cancel(context)
-            return self.execute(context)
-        return {"RUNNING_MODAL"}
+        is_navigation = event.type.startswith(("MIDDLEMOUSE", "WHEEL", "TRACKPAD"))
+        return {"PASS_THROUGH"} if is_navigation else super().modal(context, event)
 
-    def cancel(self, context: Context) -> None:
-        for handler in self._handlers:
-            bpy.types.SpaceView3D.draw_handler_remove(handler, "WINDOW")
-        self._area.header_text_set(None)
-        context.window.cursor_modal_restore()
+    def follow(self, event: bpy.types.Event, spot: tuple[int, int]) -> bool:
+        seen = [location_3d_to_region_2d(self._region, self._region.data, each.tolist()) for each in self._positions]
+        distances = {view: math.dist(spot, place) for view, place in enumerate(seen) if place is not None}
+        self.view = min(distances, key=distances.__getitem__, default=-1)
+        return event.type == "LEFTMOUSE" and event.value == "PRESS" and self.view >= 0
 
     def _label(self) -> None:
         for view, position in enumerate(self._positions):

@@ -4,19 +4,10 @@ import bpy
 import numpy as np
 import pytest
 from drawn_panel import shown
-from extension import add_crate, meshes, open_entry, part, press, pump, select, settings, settle
+from extension import add_crate, corners, meshes, names, open_entry, part, press, pump, select, settings, settle
 from mathutils import Matrix
 
 pytestmark = pytest.mark.usefixtures("light")
-
-
-def names():
-    return sorted(obj.name for obj in meshes())
-
-
-def points(obj):
-    bpy.context.view_layer.update()
-    return np.array([obj.matrix_world @ vertex.co for vertex in obj.data.vertices])
 
 
 def albedo(obj):
@@ -41,10 +32,10 @@ def crate():
 
 def add_box(crate, mirrored=False):
     """The artist's own mesh on the crate, with a transform of its own."""
-    corners = points(crate)
+    in_scene = corners(crate)
     box = bpy.data.objects.new("Mine", bpy.data.meshes.new("Mine"))
     box.matrix_world = Matrix.LocRotScale((1, 1, 1), None, (-3 if mirrored else 3, 1, 1))
-    local = np.array(box.matrix_world.inverted()) @ np.column_stack([corners, np.ones(8)]).T
+    local = np.array(box.matrix_world.inverted()) @ np.column_stack([in_scene, np.ones(8)]).T
     polygons = [polygon.vertices[:][:: -1 if mirrored else 1] for polygon in crate.data.polygons]
     box.data.from_pydata(local.T[:, :3].tolist(), [], polygons)
     bpy.context.collection.objects.link(box)
@@ -53,7 +44,7 @@ def add_box(crate, mirrored=False):
 
 
 def test_update_changes_the_prop_where_it_stands_and_one_undo_takes_it_back(crate):
-    before, matrix = points(crate), crate.matrix_world.copy()
+    before, matrix = corners(crate), crate.matrix_world.copy()
     crate.modifiers.new("Bevel", "BEVEL")
     crate.active_material.node_tree.nodes.new("ShaderNodeGamma").name = "Mine"
     settings().triangles, settings().lods, settings().collision, settings().texture_size = 800, 2, 0, "512"
@@ -62,7 +53,7 @@ def test_update_changes_the_prop_where_it_stands_and_one_undo_takes_it_back(crat
     assert entry.job.spec.bakes and (entry.error, entry.remark) == ("", "")
     assert names() == ["Crate", "Crate_LOD2", "known_LOD1"] and bpy.context.selected_objects == [crate]
     assert (crate.matrix_world, crate.parent.name, len(crate.modifiers)) == (matrix, "Shelf", 1)
-    np.testing.assert_allclose(points(crate), before, atol=1e-4)
+    np.testing.assert_allclose(corners(crate), before, atol=1e-4)
     assert (crate["orbitmesh"]["triangles"], crate["orbitmesh"]["job"]) == (800, entry.id)
     assert albedo(crate).size[0] == 16 and "Mine" in crate.active_material.node_tree.nodes
     assert [material.name for material in bpy.data.materials] == ["known"] and albedo(crate).name == "known_albedo"
@@ -74,7 +65,7 @@ def test_update_changes_the_prop_where_it_stands_and_one_undo_takes_it_back(crat
 
 @pytest.mark.parametrize("action", ["edit mode", "apply", "origin", "reopen", "first job deleted"])
 def test_what_is_no_edit_does_not_stop_an_update(action, crate, tmp_path):
-    before = points(crate)
+    before = corners(crate)
     if action == "edit mode":
         bpy.ops.object.mode_set(mode="EDIT")
         bpy.ops.mesh.select_all(action="INVERT")
@@ -95,7 +86,7 @@ def test_what_is_no_edit_does_not_stop_an_update(action, crate, tmp_path):
         entry = press("update")
         assert (entry.error, entry.remark) == ("", "")
         for obj in part("props").levels(bpy.data.objects["Crate"]):
-            np.testing.assert_allclose(points(obj), before, atol=1e-3)
+            np.testing.assert_allclose(corners(obj), before, atol=1e-3)
             assert faces_outward(obj)
 
 
@@ -161,17 +152,17 @@ def test_a_master_that_is_gone_is_named(crate):
 def test_my_mesh_gets_uvs_textures_and_parts_and_is_never_updated_over(mirrored, crate):
     box = add_box(crate, mirrored)
     box.data.materials.append(bpy.data.materials.new("Clay"))
-    before, mesh = points(box), box.data
+    before, mesh = corners(box), box.data
     assert "Bake onto Mine" in shown()
     entry = press("bake_onto")
     assert entry.error == "" and "Clay" in entry.remark and bpy.data.materials["Clay"].use_fake_user
-    assert box.data == mesh and (points(box) == before).all() and albedo(box) != albedo(crate)
+    assert box.data == mesh and (corners(box) == before).all() and albedo(box) != albedo(crate)
     # The light pipeline's UVs are each corner's x and y in the cameras' frame.
     in_cameras = np.float32([(x, y) for x in (0, 1) for y in (0, 2) for _ in (0, 3)])
     wanted = in_cameras[[loop.vertex_index for loop in mesh.loops]]
     np.testing.assert_allclose([corner.vector for corner in mesh.uv_layers[0].uv], wanted, atol=1e-3)
     _, level = part("props").levels(box)
-    np.testing.assert_allclose(points(level), before, atol=1e-3)
+    np.testing.assert_allclose(corners(level), before, atol=1e-3)
     assert faces_outward(level)
     select(box)
     assert "Mine stays as it is" in press("update").remark
@@ -202,7 +193,7 @@ def test_a_mesh_that_cannot_take_the_bake_is_left_alone(crate):
 def test_the_dense_surface_lies_on_the_prop_and_can_be_baked_from(crate):
     press("dense_surface")
     dense = bpy.data.objects["Crate (dense)"]
-    np.testing.assert_allclose(points(dense), points(crate), atol=1e-4)
+    np.testing.assert_allclose(corners(dense), corners(crate), atol=1e-4)
     box = add_box(crate)
     bpy.data.batch_remove([crate, *crate.children])
     select(dense)

@@ -11,8 +11,10 @@ from extension import (
     GATED,
     REFUSED,
     connect,
+    corners,
     generate,
     meshes,
+    names,
     open_entry,
     part,
     preferences,
@@ -25,15 +27,6 @@ from extension import (
 from orbitmesh_protocol.prop import Prop
 
 pytestmark = pytest.mark.usefixtures("light")
-
-
-def names():
-    return sorted(obj.name for obj in meshes())
-
-
-def corners(obj):
-    bpy.context.view_layer.update()
-    return np.array([obj.matrix_world @ vertex.co for vertex in obj.data.vertices])
 
 
 def start_gated():

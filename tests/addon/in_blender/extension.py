@@ -6,6 +6,7 @@ import sys
 import time
 
 import bpy
+import numpy as np
 
 MODULE = "bl_ext.user_default.orbitmesh"
 GATED, REFUSED, DOWNLOADING = 1, 5, 99  # seeds that the light pipeline acts on
@@ -94,6 +95,15 @@ def select(*objects):
 
 def meshes():
     return [obj for obj in bpy.context.scene.objects if obj.type == "MESH"]
+
+
+def names():
+    return sorted(obj.name for obj in meshes())
+
+
+def corners(obj):
+    bpy.context.view_layer.update()
+    return np.array([obj.matrix_world @ vertex.co for vertex in obj.data.vertices])
 
 
 def add_image_empty(image):
