@@ -127,6 +127,15 @@ def test_from_a_cutout_through_mended_views_to_an_update_and_my_own_mesh(toy, pi
     assert "does not lie on" in press("bake_onto").job.error
 
 
+def test_a_cutout_keeps_the_pictures_colours_for_restore_to_bring_back(toy, pictures):
+    bpy.ops.orbitmesh.open_picture(filepath=str(pictures / "turned 1.jpg"))
+    photo = part("images").pixels(settings().image)
+    press("mend_cutout")
+    cutout = part("images").pixels(settings().image)
+    hidden = cutout[..., 3] == 0
+    assert 0.2 < hidden.mean() < 1 and np.abs(cutout - photo)[hidden, :3].mean() < 0.01
+
+
 def face_colours(obj):
     texels = 255 * part("images").pixels(part("materials").texture_nodes(obj.active_material)["albedo"].image)
     uvs = np.reshape([corner.vector for corner in obj.data.uv_layers[0].uv], (-1, 3, 2)).mean(1)
