@@ -13,21 +13,18 @@ from PIL import Image
 
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions, ViewOptions
-from orbitmesh_protocol.orbit import FRAMES, Orbit
+from orbitmesh_protocol.orbit import Orbit
 from orbitmesh_protocol.prop import OwnMesh, Prop
 
 from .asset.build import build_dense, build_preview, build_props
-from .events import Cutout, Event, Notice, Preview, Progress, Report, ignore
+from .events import Event, Notice, Preview, Progress, Report, ignore
 from .inputs.also import Also
 from .inputs.birefnet.model import Matting
-from .inputs.cutout import is_white_on_white, with_white_parts
+from .inputs.drawing import Drawing, Sampler
 from .inputs.framing import cutout_to_mend
 from .inputs.normals import MarigoldNormals
-from .inputs.picture import decode_picture, is_animation, on_white
+from .inputs.picture import decode_picture, on_white
 from .inputs.redraw import Redraw
-from .inputs.references import frame_pictures, with_references
-from .inputs.suspects import mark_suspects
-from .inputs.views import views_from_frames
 from .presets import PRESETS
 from .reconstruct.distill import Distill, distillation_size
 from .reconstruct.master import Master
@@ -144,32 +141,13 @@ class Pipeline:
         The orbit is led through the pictures in `also`, which become views. With `as_is`, alpha is taken as given.
         """
         self._check_may_draw()
-        report(Progress("cutout", 0, 1))
-        if is_animation(picture):
-            report(Notice("Using the animation's first frame as the picture. If it is an orbit, give it as views."))
-        orbit, own = frame_pictures(decode_picture(picture), also, orbit, options.size, report, self._matting, as_is)
-        first = own[FRAMES - 1]
-        report(Cutout(first.rgba))
-        report(Progress("cutout", 1, 1))
-        model = self._chosen_model(options, report)
-        posed = model.variant == "sv3d_p"
-        if len(own) > 1 and not posed:
-            raise OrbitmeshError("Several pictures need sv3d_p, because sv3d_u cannot lead its path through them.")
-        held = {view: on_white(framed.rgba) for view, framed in own.items() if framed is not first}
-        frames = self._sample(model, first.rgba, orbit, held, options, report)
-        views = with_references(views_from_frames(frames, orbit if posed else None, report), own)
-        return self._reviewed(views, frames, [view for view in range(FRAMES) if view not in own], options, report)
+        return self._drawing(options, report).draw(picture, orbit, also, as_is)
 
     def redraw(self, views: ViewSet, numbers: Iterable[int], options: ViewOptions, report: Report = ignore) -> ViewSet:
         """Draws these views again, at the size of the others, which lead them and stay as they are."""
         redraw = Redraw.of(views, numbers, report)
         self._check_may_draw()
-        model = self._chosen_model(options, report)
-        if model.variant != "sv3d_p" and not redraw.is_static:
-            raise OrbitmeshError("These views follow a camera path, which sv3d_u cannot. Redraw them with sv3d_p.")
-        options = replace(options, seed=redraw.seed(options.seed))
-        frames = self._sample(model, views.rgba[-1], redraw.orbit, redraw.held(), options, report)
-        return self._reviewed(redraw.with_frames(frames, report), frames, redraw.numbers, options, report)
+        return self._drawing(options, report).redraw(redraw)
 
     def compare_samplers(
         self, views: ViewSet, orbit: Orbit, options: ViewOptions, report: Report = ignore
@@ -213,39 +191,20 @@ class Pipeline:
             lambda: reconstruct(views, preset, guides, self.device, options, progress, preview), report
         )
 
-    def _chosen_model(self, options: ViewOptions, report: Report) -> ViewModel:
+    def _drawing(self, options: ViewOptions, report: Report) -> Drawing:
+        return Drawing(partial(self._sampler, options, report), self._matting, options, report)
+
+    def _sampler(self, options: ViewOptions, report: Report) -> Sampler:
         model = self._load_view_model(options.model, report)
         if model.variant != options.model:
             consequence = " It follows no camera path." if model.variant == "sv3d_u" else ""
             report(Notice(f"Using {model.variant}, the checkpoint's model, not {options.model}.{consequence}"))
-        return model
+        run = partial(model.sample, steps=options.step_count, sampler=options.sampler, report=report)
 
-    def _sample(
-        self,
-        model: ViewModel,
-        cutout: np.ndarray,
-        orbit: Orbit,
-        held: Mapping[int, np.ndarray],
-        options: ViewOptions,
-        report: Report,
-    ) -> np.ndarray:
-        sample = partial(model.sample, steps=options.step_count, sampler=options.sampler, seed=options.seed, held=held)
-        return self._compute(lambda: sample(on_white(cutout), orbit, report=report), report)
+        def sample(image: np.ndarray, orbit: Orbit, held: Mapping[int, np.ndarray], seed: int) -> np.ndarray:
+            return self._compute(lambda: run(image, orbit, held=held, seed=seed), report)
 
-    def _reviewed(
-        self, views: ViewSet, frames: np.ndarray, drawn: list[int], options: ViewOptions, report: Report
-    ) -> ViewSet:
-        """Mends the mattes of the views just drawn where the object is white, and marks those that disagree."""
-
-        def mend(report: Report) -> None:
-            for view in drawn:
-                if is_white_on_white(views.rgba[view]):
-                    views.rgba[view] = with_white_parts(views.rgba[view], frames[view], self._matting, report)
-                    report(Progress("views", options.step_count, options.step_count))
-
-        load_optional("BiRefNet, so the object's white parts may be bitten in the views", mend, report)
-        mark_suspects(views, report)
-        return views
+        return Sampler(model.variant == "sv3d_p", sample)
 
     def _may_draw(self) -> bool:
         """The CPU takes hours, so it must be asked for. Bringing weights to a machine with no card counts as asking."""

@@ -14,6 +14,7 @@ from light_backend import LightBackend
 from orbitmesh.inputs.views import read_views, write_views
 from orbitmesh_protocol.orbit import camera_to_world
 from running_cli import run
+from tiny_checkpoint import tiny_checkpoint
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +70,14 @@ def test_from_a_mended_cutout_and_a_back_picture_to_redrawn_views_and_a_bake(cap
     assert len(dense.faces) > 3000 and np.abs(dense.bounds - prop.bounds).max() < 0.03
     assert command(toy, "bake prop.master -o own.glb --onto prop.glb --texture-size 128") == 0
     assert np.allclose(trimesh.load("own.glb", force="mesh").bounds, prop.bounds)
+
+
+def test_a_redraw_through_the_real_networks_changes_only_its_views():
+    write_views(known_prop.views(), "views")
+    checkpoint = tiny_checkpoint()
+    assert command(None, f"views views --redraw 8-9 --steps 2 --device cpu --checkpoint {checkpoint} -o new") == 0
+    before, after = files("views"), files("new")
+    assert sorted(name for name in before if before[name] != after[name]) == ["08.png", "09.png"]
 
 
 @pytest.mark.parametrize("remote", [False, True])
