@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from filelock import FileLock
+
 REPO = Path(__file__).resolve().parents[1]
 IN_BLENDER = REPO / "tests" / "addon" / "in_blender"
 BLENDERS = {"4.2": ("3.11", "bpy==4.2.*"), "4.5": ("3.11", "bpy==4.5.*"), "newest": ("3.13", "bpy")}
@@ -19,8 +21,14 @@ def blender_python(version, cache=REPO / ".cache" / "blender"):
     """The interpreter of that Blender, installed on first use (about 1 GB). Delete its folder to get a newer one."""
     folder = cache / version
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    if (folder / "ready").exists() and python.exists():
-        return python
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache / f"{version}.lock"):  # another test worker may want it too
+        if not ((folder / "ready").exists() and python.exists()):
+            _install(version, folder, python)
+    return python
+
+
+def _install(version, folder, python):
     uv = os.environ.get("UV") or shutil.which("uv")
     if not uv:
         raise UnavailableError(f"Blender {version} cannot be installed without uv.")
@@ -35,7 +43,6 @@ def blender_python(version, cache=REPO / ".cache" / "blender"):
         if done.returncode:
             raise UnavailableError(f"Blender {version} cannot be had here: {done.stderr[-600:]}")
     (folder / "ready").touch()
-    return python
 
 
 def build_zip(folder):
