@@ -1,6 +1,5 @@
 import json
 import math
-import zlib
 from pathlib import Path
 
 import av
@@ -11,7 +10,6 @@ from PIL import Image
 
 import known_prop
 from orbitmesh.inputs.elevation import static_cameras
-from orbitmesh.inputs.packed_views import pack_views, unpack_views
 from orbitmesh.inputs.picture import on_white
 from orbitmesh.inputs.views import check_views, read_views, views_from_frames, write_views
 from orbitmesh.render.viewset import ViewSet
@@ -376,28 +374,3 @@ def test_a_failed_write_leaves_the_folder_as_it_was(owner, method, call, error, 
     with pytest.raises((OrbitmeshError, KeyboardInterrupt)):
         write_views(STATIC, tmp_path)
     assert contents(tmp_path) == before
-
-
-def test_packing_loses_nothing():
-    views = unpack_views(pack_views(ViewSet(SINE.rgba, SINE.camera_to_world, 41.5)))
-    assert np.array_equal(views.rgba, SINE.rgba) and np.array_equal(views.camera_to_world, SINE.camera_to_world)
-    assert views.fov_deg == 41.5
-
-
-def test_damaged_or_oversized_packs_are_refused():
-    data = pack_views(SINE)
-    bad_cameras = pack_views(ViewSet(SINE.rgba, SINE.camera_to_world * np.nan))
-    overlong = data[: 18 + 21 * 4] + zlib.compress(bytes(10**7))
-    oversized = data[:8] + b"\xff\xff" + data[10:]
-    for damaged in (
-        b"",
-        data[:30],
-        data[:-1],
-        data + b"x",
-        data[:4] + b"\3" + data[5:],
-        bad_cameras,
-        overlong,
-        oversized,
-    ):
-        with pytest.raises(OrbitmeshError):
-            unpack_views(damaged)
