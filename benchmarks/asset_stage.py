@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+from counting import Launches
 from dense_shapes import bumpy, grid, march
 from orbitmesh.asset.build import build_preview, build_props
 from orbitmesh.reconstruct.surface import Material, Surface
@@ -31,21 +31,6 @@ WORK = {
     "8 hulls": MeshOptions(collision=8),
     "Quads for 5,000 triangles": MeshOptions(triangles=5000, topology="quads"),
 }
-# Operators whose result the host must wait for, as are those that index by a mask.
-WAITING = ("nonzero", "_local_scalar_dense", "equal", "unique", "_unique", "repeat_interleave", "masked_select")
-
-
-class Count(TorchDispatchMode):
-    operators = waits = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        name = function.__name__
-        masked = name.startswith(("index.", "index_put")) and any(
-            i is not None and i.dtype == torch.bool for i in args[1]
-        )
-        self.operators += not function.is_view
-        self.waits += masked or name.startswith(WAITING)
-        return function(*args, **(kwargs or {}))
 
 
 def plain(corners, weights):
@@ -60,7 +45,7 @@ def main() -> None:
     device, stored = pick_device(arguments.device), arguments.surface
     vertices, faces = (stored["vertices"], stored["faces"]) if stored else march(bumpy(grid(120)))
     dense = Surface(torch.tensor(vertices, device=device).float(), torch.tensor(faces, device=device).long(), plain)
-    with Count() as count:  # also warms up
+    with Launches() as count:  # also warms up
         build_props(dense, MeshOptions())
     print(f"{len(faces):,} dense triangles on {device}: {count.operators:,} operators, {count.waits:,} waits\n")
     print("| Work | Seconds | CPU seconds, this process |\n|---|---|---|")

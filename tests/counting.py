@@ -74,6 +74,22 @@ class Traffic(TorchDispatchMode):
         return result
 
 
+class Launches(TorchDispatchMode):
+    """Counts the operators that a GPU would launch, and those whose result the host must wait for."""
+
+    WAITING = ("nonzero.", "_local_scalar_dense", "equal", "unique", "_unique", "masked_select", "_linalg_check")
+    operators = waits = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        name = operator.__name__
+        indexes = name.startswith(("index.", "index_put"))
+        masked = indexes and any(index is not None and index.dtype == torch.bool for index in args[1])
+        unsized = name.startswith("repeat_interleave") and not (kwargs or {}).get("output_size")
+        self.operators += not operator.is_view and operator is not aten._unsafe_view.default
+        self.waits += masked or unsized or name.startswith(self.WAITING)
+        return operator(*args, **(kwargs or {}))
+
+
 def _distinct_bytes(tensor):
     """A broadcast axis counts once."""
     sizes = [size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride]

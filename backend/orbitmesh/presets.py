@@ -21,9 +21,9 @@ _DRAFT = Preset(
 )
 _STANDARD = Preset(
     carve=CarveSettings(voxels=128**3, rounds=2, sweep=Sweep(size=320, nearest=-0.02, farthest=0.8, steps=64)),
-    nerf=NerfSettings(steps=60, rays=768),
-    fine=FineSettings(rounds=10, faces=140_000),
-    sharpen=SharpenSettings(rounds=8, faces=90_000),
+    nerf=NerfSettings(steps=60, rays=1024),
+    fine=FineSettings(rounds=12, faces=160_000),
+    sharpen=SharpenSettings(rounds=9, faces=100_000),
 )
 _BEST = replace(
     _STANDARD,

@@ -4,13 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from pretend_gpu import DEVICE, PretendGpu
 
 import known_prop
 from orbitmesh.asset.build import build_preview, build_props
 from orbitmesh.events import ignore
 from orbitmesh.reconstruct.stages import Guides, reconstruct
 from orbitmesh_protocol.options import MeshOptions
+from pretend_gpu import DEVICE, PretendGpu, move_to_pretend_gpu
 
 
 def test_the_pretend_gpu_refuses_what_cuda_refuses():
@@ -27,10 +27,8 @@ def test_every_tensor_is_on_the_right_device_from_views_to_prop(perceptual):
     preset = replace(toy, fine=replace(toy.fine, distill_steps=2))
     perceptual = copy.deepcopy(perceptual)
     with PretendGpu():
-        for module in perceptual.modules():
-            module._parameters = {name: value.to(DEVICE) for name, value in module._parameters.items()}
         guides = Guides(
-            perceptual,
+            move_to_pretend_gpu(perceptual),
             lambda frames: np.broadcast_to(np.float32([0, 0, 1]), frames.shape).copy(),
             lambda renders, mask, orbit, generator: (renders * mask).mean(),
         )

@@ -1,9 +1,7 @@
 """A closed mesh's connections and measures, laid out channels first for `take` and `add_up`."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
-import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -24,10 +22,6 @@ class Topology:
         return cls(
             corners, neighbours(faces).T.contiguous(), add_up(torch.ones_like(corners[None]).float(), corners, count)[0]
         )
-
-    @cached_property
-    def across_on_host(self) -> Int[np.ndarray, "f 3"]:
-        return self.across.T.cpu().numpy()
 
     def at_vertices(self, values: Float[Tensor, "c 3 f"]) -> Float[Tensor, "c n"]:
         return add_up(values, self.corners, len(self.valence))

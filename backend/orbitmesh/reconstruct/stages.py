@@ -118,7 +118,9 @@ class _Reconstruction:
             shape = open_hollows(carved, hollows, preset.carve.walls)
         count.skip_to(count.total)
         self.show(aligned, *shape.mesh())
-        return ViewFit(aligned, Drift(aligned.cameras, shape.mesh()[0], carved.inconsistency * preset.drift)), shape
+        return ViewFit(
+            aligned, Drift(aligned.cameras, shape.mesh()[0], carved.inconsistency * preset.drift), carved.reflections
+        ), shape
 
     def fine(self, fit: ViewFit, shape: Volume) -> Volume:
         preset, guides = self.preset, self.guides

@@ -14,7 +14,7 @@ from torch import Tensor
 from orbitmesh_protocol.errors import OrbitmeshError
 
 from ..render.mesh import face_normals
-from .solvers import gaussian_matrix
+from .solvers import add_up, gaussian_matrix
 
 _SPECK = 0.002  # of the largest part's volume
 NO_OBJECT = (
@@ -57,6 +57,12 @@ class Volume:
         grid = ((points - self.corner) * (2 / self.extent) - 1).flip(-1).view(1, 1, 1, -1, 3)
         found = F.grid_sample(channels[None], grid, mode=mode, padding_mode="border", align_corners=True)
         return found.view(len(channels), *points.shape[:-1])
+
+    def splat(self, points: Tensor, values: Tensor) -> Tensor:
+        """Values [c, p] added up at the nodes nearest their points, as [c, x, y, z]."""
+        _, ny, nz = self.values.shape
+        x, y, z = ((points - self.corner).clamp(min=0).minimum(self.extent) / self.cell).round().long().unbind(1)
+        return add_up(values, (x * ny + y) * nz + z, self.values.numel()).view(-1, *self.values.shape)
 
     def bounds(self, level: float = 0) -> tuple[Tensor, Tensor]:
         inside = (self.values < level).flatten().nonzero()[:, 0]
@@ -116,6 +122,14 @@ class Volume:
         return self.corner + self.cell * torch.tensor(vertices.copy(), device=device), torch.tensor(
             faces.copy(), device=device
         ).long()
+
+
+def dilated(values: Tensor, cells: int) -> Tensor:
+    """The greatest of values [c, x, y, z] within a cube about each node."""
+    side = 2 * cells + 1
+    for kernel in ((side, 1, 1), (1, side, 1), (1, 1, side)):
+        values = F.max_pool3d(values, kernel, 1, [length // 2 for length in kernel])
+    return values
 
 
 def sealed(values: Tensor, outside: float) -> Tensor:

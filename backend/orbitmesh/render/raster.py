@@ -59,9 +59,10 @@ def _rasterize(clip: Tensor, corners: Tensor, size: int, cull: bool) -> Tensor:
     depth = (clip[..., 2] / clip[..., 3] + 1).flatten()
     nearest = torch.full((views * size * size,), _EMPTY, device=clip.device)
     boxes = boxes.index_select(0, kept).long()
-    parts = int(boxes.sum()) // _CANDIDATES_AT_ONCE + 1
+    total = int(boxes.sum())
+    parts = total // _CANDIDATES_AT_ONCE + 1
     for part, tests in zip(kept.tensor_split(parts), boxes.tensor_split(parts), strict=True):
-        slot = torch.repeat_interleave(tests)
+        slot = torch.repeat_interleave(tests, output_size=total if parts == 1 else None)
         face = part.index_select(0, slot)
         rank = torch.arange(len(slot), device=clip.device) - (tests.cumsum(0) - tests).index_select(0, slot)
         span, place = width.index_select(0, face), rank.float()
@@ -72,15 +73,13 @@ def _rasterize(clip: Tensor, corners: Tensor, size: int, cull: bool) -> Tensor:
         # Two faces get exactly opposite values on the edge that they share, so no pixel falls between them.
         weights = torch.stack([y1 * x2 - x1 * y2, y2 * x0 - x2 * y0, y0 * x1 - x0 * y1])
         weights /= weights.sum(0)
-        inside = (weights.amin(0) >= 0).nonzero()[:, 0]
-        face = face.index_select(0, inside)
         z = sum(
-            weight.index_select(0, inside) * depth.index_select(0, corner.index_select(0, face))
+            weight * depth.index_select(0, corner.index_select(0, face))
             for weight, corner in zip(weights, corners, strict=True)
         )
         view = face // count
-        pixel = (row * size + column).index_select(0, inside).long() + view * size * size
+        pixel = (row * size + column).long() + view * size * size
         # Positive floats order as their bits do, so one integer minimum picks both depth and face.
         key = torch.as_tensor(z).view(torch.int32).long() << 32 | (face - view * count)
-        nearest.scatter_reduce_(0, pixel, key, "amin")
+        nearest.scatter_reduce_(0, pixel, key.where(weights.amin(0) >= 0, _EMPTY), "amin")
     return torch.where(nearest == _EMPTY, -1, nearest & 0xFFFFFFFF).view(views, size, size)

@@ -29,6 +29,8 @@ _LAMP_COST = 0.02
 _LAMP_START = -5.5
 _DARKEST = 0.12  # of the brightest shading; dividing by less would only bring out noise
 _BRIGHT_QUANTILE, _WHITE_QUANTILE, _WHITEST = 0.95, 0.97, 0.9
+_SLACK_RINGS, _SURROUNDING_ROUNDS = 3, 40
+_STEADY, _SAME_HUE = 0.2, 0.25  # in log shading, and in log albedo
 _WARM = (1.0, 0.0, -1.0)  # a tint is the logarithm of this
 
 
@@ -39,6 +41,7 @@ class LightSettings:
     illumination: float = 0.3  # the paper's loss, which ties shading to brightness
     constancy: float = 1.0
     shadows: bool = True
+    registered: bool = True
 
 
 class Lighting(NamedTuple):
@@ -53,8 +56,8 @@ def lobe_shading(normals: Float[Tensor, "p 3"], directions: Float[Tensor, "lobes
     return 2 * COSINE_AMPLITUDE * torch.exp(length - SHARPNESS - COSINE_SHARPNESS) / length
 
 
-def _transport(mesh: Geometry, settings: LightSettings) -> tuple[Float[Tensor, "n sources"], Float[Tensor, " n"]]:
-    """Each vertex's shading under each lobe and then each lamp, and its occlusion."""
+def _transport(mesh: Geometry, settings: LightSettings) -> tuple[Float[Tensor, "2 n sources"], Float[Tensor, " n"]]:
+    """Each vertex's shading under each lobe and then each lamp, without shadows and with them; and its occlusion."""
     device = mesh.points.device
     directions, lobes = sphere_points(settings.directions, device), sphere_points(LOBES, device)
     cosines = (directions @ mesh.normals).clamp(min=0)
@@ -64,9 +67,10 @@ def _transport(mesh: Geometry, settings: LightSettings) -> tuple[Float[Tensor, "
         lit = cosines
     lobe_weights = torch.exp(SHARPNESS / 2 * (lobes @ directions.T - 1))
     open_sky = (lobe_weights @ lit + 1e-3) / (lobe_weights @ cosines + 1e-3)
-    sky = lobe_shading(mesh.normals.T, lobes) * (_BOUNCE + (1 - _BOUNCE) * open_sky.T)
+    sky = lobe_shading(mesh.normals.T, lobes)
     lamp_weights = F.normalize(torch.exp((directions @ directions.T - 1) / _LAMP_WIDTH**2), p=1, dim=0)
-    return torch.cat([sky, lit.T @ lamp_weights], 1), occlusion
+    skies = torch.stack([sky, sky * (_BOUNCE + (1 - _BOUNCE) * open_sky.T)])
+    return torch.cat([skies, torch.stack([cosines, lit]).mT @ lamp_weights], 2), occlusion
 
 
 def _partners(points: Tensor, radiance: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -93,20 +97,23 @@ def fit_light(
     device = radiance.device
     transport, occlusion = _transport(mesh, settings)
     chosen = torch.multinomial(trust.cpu() + 1e-12, _SAMPLES, replacement=True, generator=generator).to(device)
-    basis, seen = transport[chosen], radiance.T[chosen] + DARK
+    basis, seen = transport[:, chosen], radiance.T[chosen] + DARK
     partners, weight = _partners(mesh.points.T[chosen], seen, generator)
     value, warm = seen.amax(1), radiance.new_tensor(_WARM)
     observed = torch.stack([seen.mean(1).log(), seen.log() @ warm / 2], 1)  # log brightness, and tint
     scales, shares = radiance.new_tensor([_CONSTANT, _TINT_SCALE]), radiance.new_tensor([1, _TINT_WEIGHT])
     start = F.pad(radiance.new_zeros(LOBES), (0, settings.directions), value=_LAMP_START)
     strengths, tints = start.clone().requires_grad_(), torch.zeros_like(start).requires_grad_()
+    shadow = torch.ones_like(start[0]).requires_grad_()  # a logit: some pictures are drawn with no shadows at all
 
     def shaded(rows: Tensor) -> tuple[Tensor, Tensor]:
         amplitudes = strengths.exp()
-        shading, tinted = (rows @ torch.stack([amplitudes, amplitudes * tints], 1)).unbind(1)
+        shading, tinted = torch.lerp(*rows @ torch.stack([amplitudes, amplitudes * tints], 1), shadow.sigmoid()).unbind(
+            1
+        )
         return shading, tinted / shading
 
-    groups: list[dict] = [{"params": [strengths]}, {"params": [tints], "lr": _RATE / 20}]
+    groups: list[dict] = [{"params": [strengths, shadow]}, {"params": [tints], "lr": _RATE / 20}]
     optimiser = torch.optim.Adam(groups, _RATE, betas=(0.8, 0.95), fused=True)
     with torch.enable_grad():
         for _ in range(settings.steps):
@@ -132,3 +139,23 @@ def fit_light(
         # A white prop must not burn out where the light is dim.
         shading = shading * ((value / shading[chosen]).quantile(_WHITE_QUANTILE) / _WHITEST).clamp(min=1)
         return Lighting(mesh.topology.smoothed(shading * (warm[:, None] * tint).exp()), occlusion)
+
+
+def registered(mesh: Geometry, shading: Float[Tensor, "3 n"], radiance: Float[Tensor, "3 n"], trust: Tensor) -> Tensor:
+    """The shading, with its edges moved to where the views have them.
+
+    A crease or a shadow is never quite where the mesh puts it, which would leave a bright and a dark line in the albedo.
+    So each vertex takes, from the range of shading about it, the one that makes its albedo most like its surroundings'.
+    """
+    topology, level = mesh.topology, shading.mean(0, keepdim=True).log()
+    bounds = torch.cat([level, -level])
+    for _ in range(_SLACK_RINGS):
+        bounds = topology.greatest_around(bounds)
+    brightest, darkest = topology.smoothed(bounds).unbind()
+    albedo = ((radiance + DARK) / shading).log()
+    steady = (trust + 0.01) / (1 + ((brightest + darkest) / _STEADY) ** 2)
+    sums = topology.smoothed(torch.cat([albedo * steady, steady[None]]), _SURROUNDING_ROUNDS)
+    apart = albedo - sums[:3] / sums[3]
+    same_hue = torch.exp(-(apart - apart.mean(0)).square().sum(0) / _SAME_HUE**2)
+    change = apart.mean(0).clamp(-darkest - level[0], brightest - level[0]) * same_hue * (trust > 0)
+    return shading * change.exp()

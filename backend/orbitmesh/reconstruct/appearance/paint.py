@@ -17,23 +17,22 @@ from ..geometry import Geometry, Topology
 from ..observations import Observations, premultiplied
 from ..solvers import add_up, blur_images, smoothstep
 from ..visibility import cell_of, depth_maps
-from .lighting import LightSettings, fit_light
-from .rectify import defringed, rectify
+from .choice import Choice, choose_views
+from .lighting import LightSettings, fit_light, registered
+from .rectify import Rectified, defringed, rectify
 from .reflectance import estimate_reflectance
 from .samples import DARK, Samples
 from .texturing import Texturing
-from .unseen import continued, grain_like, likeness
+from .unseen import fill_unseen
 
 PAINT_PARTS = 4
 
 _INPUT_TONE = 3.0  # the input view's weight in the agreed colour
-_REFERENCE_FACING = (0.15, 0.4)  # between these cosines a reference takes over from generated views
-_BEST_VIEW_POWER = 6
 _LEVEL_GRID, _LEVEL_CELLS = 144, 1.5  # each view's brightness is levelled to the tone over this blur
 _MOST_LEVELLING = 1.5
-_SHARPENING = 0.35  # makes up for what resampling a view and then its texture takes from it
-_FIELD_BELIEF, _DISTILLED_BELIEF = 0.0005, 0.3
-_METAL_ALBEDO = 0.6  # the least that a metal's brightest channel reflects
+# Makes up for what resampling takes from a view: once for a reference's texture, and several times for the others.
+_REFERENCE_SHARPENING, _SHARPENING = 0.3, 0.7
+_METAL_ALBEDO, _METAL_PLAIN = 0.6, 0.7  # what a metal's brightest channel reflects, and how much of its pattern goes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,11 +53,6 @@ class Sources:
     distilled: bool  # whether the field was trained on unseen surface too
 
 
-def _tone(samples: Samples, diffuse: Tensor, claims: Float[Tensor, "views n"]) -> Float[Tensor, "3 n"]:
-    """The agreed colour, giving way to the references' own where they claim the surface."""
-    return torch.lerp(diffuse, samples.mean(claims**4 * samples.trust + 1e-12 * samples.trust), claims.amax(0))
-
-
 def _levelling(samples: Samples, tone: Tensor, weight: Tensor) -> Float[Tensor, "views 3 grid grid"]:
     """Smooth factors on each view's sRGB values that bring it to the tone, so that no seam shows between views."""
     wanted = (to_srgb(tone[:, None] + DARK) / to_srgb(samples.colours + DARK)).log()
@@ -70,10 +64,10 @@ def _levelling(samples: Samples, tone: Tensor, weight: Tensor) -> Float[Tensor, 
     return (grid[:3] / (grid[3] + 1e-6)).clamp(-_MOST_LEVELLING, _MOST_LEVELLING).exp().transpose(0, 1)
 
 
-def _as_pixels(colours: Float[Tensor, "views 3 size size"], factors: Tensor) -> Tensor:
+def _as_pixels(colours: Float[Tensor, "views 3 size size"], factors: Tensor, sharpening: Tensor | float) -> Tensor:
     padded = F.pad(colours, (1, 1, 1, 1), "replicate")
     around = padded[..., 1:-1, :-2] + padded[..., 1:-1, 2:] + padded[..., :-2, 1:-1] + padded[..., 2:, 1:-1]
-    sharpened = torch.lerp(colours, around / 4, -2 * _SHARPENING) * resize(factors, colours.shape[-1])
+    sharpened = torch.lerp(colours, around / 4, -sharpening) * resize(factors, colours.shape[-1])
     return rearrange(sharpened.mul_(255).round_().clamp_(0, 255).byte(), "v c h w -> v (h w) c")
 
 
@@ -90,6 +84,20 @@ def _projections(cameras: Cameras, sides: Tensor) -> Float[Tensor, "views 3 4"]:
     return torch.cat([mapped[..., :3] - mapped[..., 3:], mapped[..., 3:]], 2)
 
 
+def _pictures(sources: Sources, rectified: Rectified, samples: Samples, choice: Choice) -> tuple[Tensor, Tensor]:
+    """Every view's side in pixels, and their levelled pixels, with references at their full size."""
+    views, device = sources.views, rectified.colours.device
+    factors = _levelling(samples, choice.tone, choice.worth)
+    sharpening = torch.where(views.reference, _REFERENCE_SHARPENING, _SHARPENING).view(-1, 1, 1, 1)
+    pixels, sides = list(_as_pixels(rectified.colours, factors, sharpening)), [views.size] * len(views)
+    for view, picture in sources.pictures.items():
+        (pixels[view],), sides[view] = (
+            _as_pixels(_full_picture(picture, device), factors[view, None], 0.0),
+            len(picture),
+        )
+    return torch.tensor(sides, device=device), torch.cat(pixels)
+
+
 @torch.no_grad()
 def paint(
     sources: Sources,
@@ -99,81 +107,45 @@ def paint(
     generator: torch.Generator,
     part_done: Callable[[], object],
 ) -> Texturing:
-    views, device = sources.views, vertices.device
+    views = sources.views
     mesh = Geometry(Topology.of(faces, len(vertices)), vertices.T.contiguous())
-    smoothed = mesh.topology.smoothed
     depths = depth_maps(views.cameras, vertices, faces, min(settings.size, views.size))
     rectified = rectify(views, vertices, sources.shifts, depths, settings.flow_rounds)
     samples = Samples.of(rectified, mesh, depths)
     part_done()
 
-    is_input = (torch.arange(len(views), device=device) == len(views) - 1)[:, None]
-    diffuse = samples.diffuse(samples.trust * torch.where(is_input, _INPUT_TONE, 1))
-    well_seen = smoothstep(samples.trust.amax(0), 0.04, 0.4)
-    shading, occlusion = fit_light(mesh, diffuse, mesh.areas * well_seen, settings.light, generator)
-    part_done()
-    roughness, metalness, glare = estimate_reflectance(mesh, samples, diffuse / shading)
+    diffuse = samples.diffuse(torch.cat([samples.trust[:-1], _INPUT_TONE * samples.trust[-1:]]))
+    shading, occlusion = fit_light(mesh, diffuse, mesh.areas * samples.well_seen, settings.light, generator)
+    if settings.light.registered:
+        shading = registered(mesh, shading, diffuse, samples.known)
     part_done()
 
-    # What an artist painted white is no highlight. In the input view, the generated views tell which is which.
-    painted = views.reference[:, None] & ~is_input
-    usable = 1 - 0.98 * glare * ~painted
-    claims = views.reference[:, None] * smoothstep(samples.facing, *_REFERENCE_FACING) * usable
-    claims = claims * smoothstep(
-        samples.facing / samples.facing.where(views.reference[:, None], 0).amax(0).clamp(min=1e-6), 0.5, 0.9
-    ).maximum(painted)
-    tone = _tone(samples, diffuse, claims)
-    scores = smoothed(samples.trust * usable, 2).minimum(2 * samples.trust * usable)
-    weights = (scores / scores.amax(0).clamp(min=1e-12)) ** _BEST_VIEW_POWER
-    weights = F.normalize(weights, p=1, dim=0) * (1 - claims.amax(0)) + claims**2 * torch.where(painted, 4, 1)
+    roughness, metalness, glare = estimate_reflectance(mesh, samples, diffuse, shading)
+    choice = choose_views(mesh.topology, samples, diffuse, glare, views.reference)
+    part_done()
 
-    # Metal shows its surroundings, not its own colour, so it takes a plain colour of its hue.
-    albedo = tone / shading
-    metal = smoothed(samples.mean(samples.trust) * metalness, 8).clamp(min=1e-6)
-    metal = metal / metal.amax(0) * _METAL_ALBEDO
-    coverage = samples.coverage.minimum(smoothed(samples.coverage[None])[0])
-    guess = to_linear(sources.field(vertices)[0].T.clamp(0, 1)) / (
-        shading if sources.distilled else (shading * well_seen).sum(1, keepdim=True) / well_seen.sum().clamp(min=1)
-    )
-    fill = continued(
-        mesh,
-        albedo.clamp(max=1),
-        coverage * (0.1 + well_seen).clamp(max=1),
-        guess,
-        _DISTILLED_BELIEF if sources.distilled else _FIELD_BELIEF,
-    )
-    unseen_area = mesh.areas * (1 - coverage) + 1e-12
-    unseen_colour = to_srgb((fill * unseen_area).sum(1) / unseen_area.sum())
-    lit_like = to_srgb(to_linear(unseen_colour) * (shading * well_seen).sum(1) / well_seen.sum().clamp(min=1))
-    grain = grain_like(rectified, lit_like)
-    grain_strength = likeness(to_srgb(fill), unseen_colour) * (1 - metalness)
-    fill, coverage = torch.lerp(fill, metal, metalness), coverage * (1 - _METAL_PLAIN * metalness)
-
-    factors = _levelling(samples, tone, samples.trust * usable)
-    pixels = list(_as_pixels(rectified.colours, factors))
-    for view, picture in sources.pictures.items():
-        pixels[view] = _as_pixels(_full_picture(picture, device), factors[view : view + 1])[0]
-    sides = torch.tensor(
-        [len(sources.pictures.get(view, rectified.colours[0, 0])) for view in range(len(views))], device=device
-    )
-    columns = [
-        mesh.points,
-        mesh.normals,
-        shading,
-        fill,
-        torch.stack([grain_strength, coverage, roughness, metalness, occlusion]),
+    guess = to_linear(sources.field(vertices)[0].T.clamp(0, 1))
+    fill = fill_unseen(mesh, rectified, samples, choice.tone, shading, guess, sources.distilled)
+    # Metal shows its surroundings, not its own colour, so it takes a plainer colour of its hue.
+    metal = mesh.topology.smoothed(diffuse * metalness, 8).clamp(min=1e-6)
+    plain = torch.lerp(fill.albedo, metal / metal.amax(0) * _METAL_ALBEDO, metalness)
+    coverage = samples.coverage.minimum(mesh.topology.smoothed(samples.coverage[None])[0])
+    scalars = [
+        fill.grain_strength * (1 - metalness),
+        coverage * (1 - _METAL_PLAIN * metalness),
+        roughness,
+        metalness,
+        occlusion,
     ]
-    grain_scale = views.cameras.focal / views.cameras.positions.norm(dim=1).mean() * views.size / grain.shape[-1]
+    sides, pixels = _pictures(sources, rectified, samples, choice)
+    pixels_a_unit = views.cameras.focal / views.cameras.positions.norm(dim=1).mean() * views.size
     part_done()
     return Texturing(
-        torch.cat(columns).T.contiguous(),
-        weights.T.contiguous(),
-        _projections(views.cameras, sides),
-        sides,
-        torch.cat(pixels),
-        grain,
-        grain_scale,
+        surface=torch.cat([mesh.points, mesh.normals, shading, plain, torch.stack(scalars)]).T.contiguous(),
+        view_weights=choice.weights.T.contiguous(),
+        projections=_projections(views.cameras, sides),
+        sides=sides,
+        pixels=pixels,
+        grain=fill.grain,
+        grain_scale=pixels_a_unit / fill.grain.shape[-1],
     )
-
-
-_METAL_PLAIN = 0.7

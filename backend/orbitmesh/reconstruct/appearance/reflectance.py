@@ -7,11 +7,10 @@ reflects, so all of it brightens and darkens, in its own hue, with the direction
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from ..geometry import Geometry
+from ..geometry import Geometry, Topology
 from ..solvers import add_up, smoothstep
 from .samples import DARK, Samples
 from .shadows import sphere_points
@@ -26,10 +25,20 @@ _NORMAL_REFLECTANCE, _LAMP, _LAMP_WIDTH = (
 )  # of paint; a usual key lamp's strength, and its width as GGX's alpha
 _ROUGHNESS = (0.1, 0.9)
 _CHANCE = 0.004  # the share of a segment's samples that must mirror the lamp, for it to be judged alone
-_METAL_SWING = (0.2, 0.3)  # in log brightness, explained by the mirrored direction
+# The swing in log brightness that the mirrored direction explains, and its share of all the swing. Glossy paint in
+# generated views reaches the first, but not the second.
+_METAL_SWING, _METAL_SHARE = (0.06, 0.1), (0.45, 0.6)
 _METAL_ROUGHNESS = 0.4  # at most
-_GLARE = (0.06, 0.16)  # linear white that is a highlight
+_GLARE = (0.04, 0.12)  # linear white that is a highlight
 _DARKEST_METAL = 0.04
+_COLOURED = (0.2, 0.4)  # saturations
+_MOST_SWING, _CLIPPED = 1.0, 0.95
+_SLID_RINGS, _MISPLACED_RINGS = 2, 7  # how far a pattern usually slides between views, and how far at worst
+_GRID = 16
+_FACING = (0.3, 0.5)  # cosines between which a view starts to count
+_UNLIKE_SHARE = 0.01
+_LEAST_ERROR = 0.003
+_CLEAR_HIGHLIGHT = (3.0, 8.0)  # its energy against the error's
 
 
 class Reflectance(NamedTuple):
@@ -38,70 +47,108 @@ class Reflectance(NamedTuple):
     glare: Float[Tensor, "views n"]  # 1 where a view shows a highlight
 
 
-def _segments(mesh: Geometry, albedo: Tensor, weight: Tensor) -> tuple[Float[Tensor, "segments n"], Tensor]:
-    """Soft k-means on colour and place: each vertex's shares, and how alike the segments' colours are."""
-    colour = mesh.topology.smoothed(albedo.clamp(min=0).sqrt(), 2) / _LIKE_COLOUR
-    traits = torch.cat([colour, mesh.points / _LIKE_PLACE]).T
-    order = traits.sum(1).argsort()
-    centres = traits[order[((torch.arange(_SEGMENTS, device=order.device) + 0.5) * len(order) / _SEGMENTS).long()]]
-    for _ in range(_SEGMENT_ROUNDS):
-        shares = (-3 * torch.cdist(centres, traits).square()).softmax(0)
-        members = shares * weight + 1e-12
-        centres = members @ traits / members.sum(1, keepdim=True)
-    return shares, torch.exp(-0.5 * torch.cdist(centres[:, :3], centres[:, :3]).square())
+class _Materials:
+    """Soft k-means on albedo and place. What one vertex's few views cannot tell, a material's many can."""
+
+    def __init__(self, mesh: Geometry, albedo: Float[Tensor, "3 n"], weight: Float[Tensor, " n"]) -> None:
+        colour = mesh.topology.smoothed(albedo.clamp(min=0).sqrt(), 2) / _LIKE_COLOUR
+        traits = torch.cat([colour, mesh.points / _LIKE_PLACE]).T
+        order = traits.sum(1).argsort()
+        centres = traits[order[((torch.arange(_SEGMENTS, device=order.device) + 0.5) * len(order) / _SEGMENTS).long()]]
+        for _ in range(_SEGMENT_ROUNDS):
+            self.shares = (-3 * torch.cdist(centres, traits).square()).softmax(0)
+            members = self.shares * weight + 1e-12
+            centres = members @ traits / members.sum(1, keepdim=True)
+        self.alike = torch.exp(-0.5 * torch.cdist(centres[:, :3], centres[:, :3]).square())
+        self.near = torch.exp(-2 * torch.cdist(centres[:, 3:], centres[:, 3:]).square())
+
+    def total(self, values: Float[Tensor, "views n"]) -> Float[Tensor, " segments"]:
+        return self.shares @ values.sum(0)
 
 
-def estimate_reflectance(mesh: Geometry, samples: Samples, albedo: Float[Tensor, "3 n"]) -> Reflectance:
-    topology = mesh.topology
-    weight = samples.clear * smoothstep(samples.facing, 0.3, 0.5) * mesh.areas
-    shares, alike = _segments(mesh, albedo, weight.sum(0))
-    mirrored = 2 * samples.facing * mesh.normals[:, None] - samples.to_eye
-    directions = sphere_points(_DIRECTIONS, weight.device)
-    # A coarse grid of directions stands in for a search among all of them.
-    span = (torch.arange(16, device=weight.device) - 7.5) / 8
-    nearest = (F.normalize(torch.cartesian_prod(span, span, span), dim=1) @ directions.T).argmax(1)
-    x, y, z = (8 * mirrored + 8).long().clamp(0, 15)
-    direction = nearest[(x * 16 + y) * 16 + z]
-    lobes = torch.exp((directions @ directions.T - 1) / _LOBE_WIDTH**2)
+class _Mirrored:
+    """The direction that each view sees mirrored at each vertex."""
 
-    def surroundings(values: Tensor, weights: Tensor) -> Tensor:
-        total, count = add_up(torch.stack([values * weights, weights]), direction, _DIRECTIONS) @ lobes
+    def __init__(self, mesh: Geometry, samples: Samples) -> None:
+        device = mesh.points.device
+        directions = sphere_points(_DIRECTIONS, device)
+        # A coarse grid stands in for a search among all the directions.
+        span = (torch.arange(_GRID, device=device) + 0.5) * (2 / _GRID) - 1
+        nearest = (torch.cartesian_prod(span, span, span) @ directions.T).argmax(1)
+        mirrored = 2 * samples.facing * mesh.normals[:, None] - samples.to_eye
+        x, y, z = ((mirrored + 1) * (_GRID / 2)).long().clamp(0, _GRID - 1)
+        self.direction = nearest[(x * _GRID + y) * _GRID + z]
+        self.lobes = torch.exp((directions @ directions.T - 1) / _LOBE_WIDTH**2)
+
+    def mean(self, values: Float[Tensor, "views n"], weight: Float[Tensor, "views n"]) -> Float[Tensor, " directions"]:
+        total, count = add_up(torch.stack([values * weight, weight]), self.direction, _DIRECTIONS) @ self.lobes
         return total / (count + 0.05 * count.mean() + 1e-20)
 
-    def pooled(values: Tensor) -> Tensor:
-        return shares @ values.sum(0)
 
-    # A pattern that slides a little is neither brighter nor darker than all that the other views have nearby.
-    mean = samples.mean(samples.trust)
-    brightest, darkest = (
-        topology.greatest_around(topology.greatest_around(sign * mean))[:, None] * sign for sign in (1, -1)
+def _beyond(
+    topology: Topology, samples: Samples, colour: Float[Tensor, "3 n"], sign: int, rings: int
+) -> Float[Tensor, "views n"]:
+    """How much white each view adds to, or takes from, all of `colour` nearby. A pattern that slides does neither."""
+    bound = sign * colour
+    for _ in range(rings):
+        bound = topology.greatest_around(bound)
+    return (sign * samples.colours - bound[:, None]).amin(0).clamp(min=0)
+
+
+def _roughness(materials: _Materials, mirrored: _Mirrored, above: Tensor, below: Tensor, weight: Tensor) -> Tensor:
+    """From the height of the highlights. Their width would tell more of our normals' error than of the paint."""
+    lamp = mirrored.mean((above - below).clamp(-_GLARE[1], _GLARE[1]), weight).argmax(0, keepdim=True)
+    near_lamp = mirrored.lobes[lamp][0].sqrt()[mirrored.direction]
+    at_lamp, elsewhere = weight * near_lamp, weight * (near_lamp < 0.05)
+    chance = materials.total(at_lamp) / (_CHANCE * weight.sum() + 1e-20)
+    pool = materials.alike + _UNLIKE_SHARE / (1 + (materials.alike @ chance)[:, None])
+
+    def moment(values: Tensor, where: Tensor) -> Tensor:
+        return pool @ materials.total(values * where) / (pool @ materials.total(where) + 1e-20)
+
+    # What a view adds where it mirrors no lamp, and what it takes away, show how much of what it adds is error.
+    energy, error = (
+        moment(above.square(), at_lamp),
+        moment(above.square() + below.square(), elsewhere) + _LEAST_ERROR**2,
     )
-    above, below = (samples.colours - brightest).amin(0).clamp(min=0), (darkest - samples.colours).amin(0).clamp(min=0)
-
-    # What is darker than the rest shows how much of what is brighter is only error.
-    lamp = surroundings(above.square() - below.square(), weight).argmax()
-    at_lamp = weight * lobes[lamp].sqrt()[direction]
-    energy, squares = (pooled((above**power - below**power) * at_lamp).clamp(min=0) for power in (2, 3))
-    noise = pooled((below.square() + 0.003**2) * at_lamp)
-    chance = pooled(at_lamp) / (_CHANCE * weight.sum() + 1e-20)
-    pool = alike + 0.3 / (1 + chance[:, None] * (alike @ chance[:, None])) / _SEGMENTS
-    peak = 2 * (pool @ squares) / (pool @ (energy + 3 * noise) + 1e-20)
+    peak = 2 * moment(above**3, at_lamp) / (energy + 1e-20) * smoothstep(energy / error, *_CLEAR_HIGHLIGHT)
     alpha = (_NORMAL_REFLECTANCE * _LAMP / 4 / peak.clamp(min=1e-4)).sqrt() - _LAMP_WIDTH
-    roughness = alpha.clamp(min=0).sqrt().clamp(*_ROUGHNESS) @ shares
+    return alpha.clamp(min=0).sqrt().clamp(*_ROUGHNESS) @ materials.shares
 
+
+def _metalness(materials: _Materials, mirrored: _Mirrored, samples: Samples, mean: Tensor, weight: Tensor) -> Tensor:
+    def centred(values: Tensor) -> Tensor:
+        return values - (values * weight).sum(0) / (weight.sum(0) + 1e-20)
+
+    weight = weight * (samples.colours.amax(0) < _CLIPPED)  # a clipped colour has lost its hue
     # White sheen leaves the difference between a colour's channels alone. On grey there is only brightness to go by.
     saturation = (mean.amax(0) - mean.amin(0)) / (mean.amax(0) + DARK)
-    own_colour = samples.colours.amax(0) - smoothstep(saturation, 0.2, 0.4) * samples.colours.amin(0)
-    swing = (own_colour + _DARKEST_METAL).log()
-    swing = (swing - (swing * weight).sum(0) / (weight.sum(0) + 1e-20)).clamp(-1, 1)
-    seen = swing.where(weight > 0, torch.nan)
-    swing = swing - seen.nanmedian(1, keepdim=True).values.nan_to_num()  # what is left of exposure
-    expected = surroundings(swing, weight * swing.abs())[direction]
-    expected = expected - (expected * weight).sum(0) / (weight.sum(0) + 1e-20)
-    explained = pooled(swing * expected * weight) / (pooled(expected.square() * weight) * pooled(weight) + 1e-30).sqrt()
-    metalness = topology.smoothed((smoothstep(explained, *_METAL_SWING) @ shares)[None], 2)[0]
-    metalness = smoothstep(metalness, 0.3, 0.7)
-    roughness = torch.lerp(roughness, roughness.clamp(max=_METAL_ROUGHNESS), metalness)
+    own_colour = samples.colours.amax(0) - smoothstep(saturation, *_COLOURED) * samples.colours.amin(0)
+    swing = centred((own_colour + _DARKEST_METAL).log())
+    swing = swing - swing.where(weight > 0, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num()  # exposure
+    swing = swing.clamp(-_MOST_SWING, _MOST_SWING)
+    expected = centred(mirrored.mean(swing, weight * swing.abs())[mirrored.direction])
+    pool = materials.alike * materials.near
+    together, modelled, observed, total = (
+        pool @ materials.total(weight * term) + 1e-20
+        for term in (swing * expected, expected.square(), swing.square(), 1)
+    )
+    explained, share = together / (modelled * total).sqrt(), together / (modelled * observed).sqrt()
+    return (smoothstep(explained, *_METAL_SWING) * smoothstep(share, *_METAL_SHARE)) @ materials.shares
 
-    glare = topology.greatest_around(smoothstep(topology.smoothed(above), *_GLARE))
+
+def estimate_reflectance(
+    mesh: Geometry, samples: Samples, diffuse: Float[Tensor, "3 n"], shading: Float[Tensor, "3 n"]
+) -> Reflectance:
+    topology, mean = mesh.topology, samples.mean(samples.trust)
+    weight = samples.clear * smoothstep(samples.facing, *_FACING) * mesh.areas
+    materials, mirrored = _Materials(mesh, diffuse / shading, weight.sum(0)), _Mirrored(mesh, samples)
+    above, below = (_beyond(topology, samples, mean, sign, _MISPLACED_RINGS) for sign in (1, -1))
+    roughness = _roughness(materials, mirrored, above, below, weight)
+    metalness = _metalness(materials, mirrored, samples, mean, weight)
+    metalness = smoothstep(topology.smoothed(metalness[None], 2)[0], 0.3, 0.7)
+    roughness = torch.lerp(roughness, roughness.clamp(max=_METAL_ROUGHNESS), metalness)
+    glare = topology.greatest_around(
+        smoothstep(topology.smoothed(_beyond(topology, samples, diffuse, 1, _SLID_RINGS)), *_GLARE)
+    )
     return Reflectance(topology.smoothed(roughness[None], 3)[0], metalness, glare * (1 - metalness))

@@ -56,6 +56,15 @@ class Samples:
         return smoothstep((self.facing * (0.6 + 0.4 * self.clear)).amax(0), 0.06, 0.2)
 
     @cached_property
+    def well_seen(self) -> Float[Tensor, " n"]:
+        return smoothstep(self.trust.amax(0), 0.04, 0.4)
+
+    @cached_property
+    def known(self) -> Float[Tensor, " n"]:
+        """How far a vertex's colour may stand for its surroundings'."""
+        return self.coverage * (0.1 + 0.9 * self.well_seen)
+
+    @cached_property
     def log_colours(self) -> Float[Tensor, "3 views n"]:
         return (self.colours + DARK).log()
 

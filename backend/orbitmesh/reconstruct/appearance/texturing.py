@@ -13,7 +13,7 @@ from ...render.mesh import blend, gather
 from ..surface import Material
 
 SURFACE_COLUMNS = (3, 3, 3, 3, 1, 1, 1, 1, 1)
-_BLENDED_VIEWS = 2
+_BLENDED_VIEWS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class Texturing:
         columns = interpolated(self.surface).split(SURFACE_COLUMNS, 1)
         points, normals, shading, fill, grain, coverage, roughness, metalness, occlusion = columns
         # Each view's weight is taken from the first that is left out, so that a view fades before it is dropped.
-        strongest, views = interpolated(self.view_weights).topk(_BLENDED_VIEWS + 1)
+        strongest, views = F.pad(interpolated(self.view_weights), (0, 1), value=-1e-9).topk(_BLENDED_VIEWS + 1)
         shares = F.normalize(
             strongest[:, :-1] - strongest[:, -1:] + 1e-6 * strongest[:, :-1] + 1e-20, p=1, dim=1, eps=1e-30
         )

@@ -9,9 +9,10 @@ from ..visibility import FAR, depth_maps
 from ..volume import Volume
 
 _SIZE = 192
-_LOWEST_SHARE = 0.006  # of a view's pixels; the very lowest may graze the keel
+_LOWEST_SHARE, _LOWEST_PICTURED = 0.006, 0.001  # of a view's pixels; the very lowest may graze the keel
 _ACROSS_VIEWS = 0.4  # the quantile of the views' lowest edges that is taken
 _BELOW_FLOOR = 0.05  # a camera this much lower than the floor sees the underside
+_NARROWING = 0.4
 _LEVELLING = 0.025  # an underside this close to the floor is brought down to it
 
 
@@ -20,8 +21,10 @@ def floor_height(views: Observations, shape: Volume) -> float | None:
     size = min(_SIZE, views.size)
     depths = depth_maps(views.cameras, *shape.mesh(), size).flatten(1)
     heights = views.cameras.unproject(pixel_uv(size, depths.device).view(-1, 2), depths)[..., 2]
-    lowest = heights.where(depths < FAR, torch.nan).nanquantile(_LOWEST_SHARE, dim=1)
-    floor = float(lowest.nanquantile(_ACROSS_VIEWS))
+    heights = heights.where(depths < FAR, torch.nan)
+    agreed = heights.nanquantile(_LOWEST_SHARE, dim=1).nanquantile(_ACROSS_VIEWS)
+    pictured = heights[views.reference].nanquantile(_LOWEST_PICTURED)  # no foot that the artist drew is cut off
+    floor = float(agreed.fmin(pictured))
     return floor if views.cameras.positions[:, 2].min() > floor - _BELOW_FLOOR else None
 
 
@@ -30,6 +33,8 @@ def standing_on(shape: Volume, floor: float) -> Volume:
     heights: Tensor = shape.corner[2] + shape.cell * torch.arange(shape.values.shape[2], device=shape.values.device)
     low = heights < floor + _LEVELLING
     # The footprint narrows a little on the way down, so that a rounded edge stays within the outlines.
-    footprint = shape.values[..., int(low.sum().clamp(max=len(low) - 1)), None] + 0.4 * (floor + _LEVELLING - heights)
+    footprint = shape.values[..., int(low.sum().clamp(max=len(low) - 1)), None] + _NARROWING * (
+        floor + _LEVELLING - heights
+    )
     values = torch.where(low, torch.minimum(shape.values, footprint), shape.values)
     return shape.holding(torch.maximum(values, floor - heights))

@@ -14,7 +14,7 @@ from ..solvers import conjugate_gradient, take
 _SMALL_TURN = 0.03  # between two faces' normals: below it the cost is quadratic
 _CREASE_TURN = 0.4  # above it the cost grows only by the logarithm
 _FOLD_TURN = 1.6  # above it the mesh is folding, and the cost is steep again
-_COLOUR_EDGE, _ACROSS_EDGES = 6.0, 0.15  # the slope of log brightness that is an edge, and what a crease costs there
+_COLOUR_EDGE, _ACROSS_EDGES = 3.0, 0.05  # the slope of log brightness that is an edge, and what a crease costs there
 _FILTER_STEPS, _HEIGHT_STEPS = 10, 20
 _DAMPING = 0.02
 

@@ -97,14 +97,21 @@ class DMTet(nn.Module):
         crossed = signs != signs[:, :1]  # each cube owns the edges that leave its first corner
         numbers = crossed.flatten().cumsum(0) - 1
         owners = torch.searchsorted(cubes, cubes[:, None] + self.steps).flatten()
-        cube, triangle = (self.table[:, :, 0] >= 0)[pattern].nonzero().unbind(1)
+        has_triangle = (self.table[:, :, 0] >= 0)[pattern]
+        corners = (cubes[:, None] + self.steps).flatten()
+        is_end = torch.cat([crossed.any(1, keepdim=True), crossed[:, 1:]], 1).flatten()
+        used = torch.zeros_like(inside).flatten().scatter_reduce_(0, corners, is_end.to(inside), "amax")
+        # All three sizes in one wait for the device.
+        triangles, crossings, nodes = torch.stack([has_triangle.sum(), crossed.sum(), used.sum()]).tolist()
+        cube, triangle = has_triangle.nonzero_static(size=triangles).unbind(1)
         edges = gather(self.table.flatten(0, 1), pattern[cube] * 12 + triangle)
         self.faces = gather(numbers, gather(owners, cube[:, None] * 8 + (edges >> 3)) * 8 + (edges & 7))
 
-        cube, direction = crossed.nonzero().unbind(1)
+        cube, direction = crossed.nonzero_static(size=crossings).unbind(1)
         ends = torch.stack([cubes[cube], cubes[cube] + self.steps[direction]])
         ends = torch.where(signs[cube, 0] > 0, ends, ends.flip(0))  # the inner end first
-        used, self._ends = ends.unique(return_inverse=True)
+        used = used.nonzero_static(size=nodes)[:, 0]
+        self._ends = torch.searchsorted(used, ends)
         self._slots, self._points = self.slots[used], self.shape.points(used)
 
     def vertices(self) -> Tensor:

@@ -23,9 +23,9 @@ UNIT_AREA = 0.007**2  # of surface, whose photo-consistency in one view counts 1
 
 _DARK = 0.15  # added to brightness before its logarithm, so that noise in shadows does not count as pattern
 _CHROMA_WEIGHT = 0.7
-_FAINT = 10.0  # a pattern whose log brightness changes by less than this over one unit of the world says little
+_FAINT = 8.0  # a pattern whose log brightness changes by less than this over one unit of the world says little
 _MEAN_GRID, _MEAN_CELLS = 96, 1.5  # the local mean that is taken out of residuals: its grid, and its blur
-_HIGHLIGHT = 0.15  # how much brighter than the others a view can be, in log brightness, before it counts half
+_HIGHLIGHT = 0.1  # how much brighter than the others a view can be, in log brightness, before it counts half
 _SEEN_SHARE, _RIM_SLOTS = 0.45, 3072  # room in each view for sampled vertices, and for vertices on its outline
 _DEPTH_PX = 128
 _RIM_REACH, _RIM_BINS = 0.02, 72  # how far a rim is pulled out; the grid on which the outline picks its vertices
@@ -149,6 +149,10 @@ class Evidence:
         self.rims, self.rim_weight = _packed(rims * torch.where(reference, _REFERENCE_RIM_WEIGHT, 1), _RIM_SLOTS)
         self.rim_shifts = shifts.gather(2, self.rims.expand(3, -1, -1))
         self.rim_tolerance = torch.where(reference, _REFERENCE_RIM_TOLERANCE, 1)
+
+    def seen_share(self) -> Float[Tensor, " n"]:
+        """1 for a vertex that a view sees well, and 0 for one that none sees."""
+        return add_up(self.seen_weight[None], self.seen, self.count)[0].clamp(max=1)
 
     def seen_points(self, vertices: Float[Tensor, "n 3"]) -> Float[Tensor, "3 views p"]:
         return take(vertices.T.contiguous(), self.seen) + self.seen_shifts

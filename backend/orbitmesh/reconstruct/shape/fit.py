@@ -13,14 +13,15 @@ from ..observations import Observations
 from ..solvers import add_up
 from .drift import Drift
 from .evidence import Evidence, Residuals, Targets
+from .reflections import Reflections
 
 STEPS_A_ROUND = 3  # between updates of the visibility and the drift
 
 _SIZE = 288  # pixels at which views are compared
 _TOLERANCE = 3.5  # the Cauchy loss's scale, as a multiple of the misalignment
 _FIRST_MISALIGNMENT, _LEAST_MISALIGNMENT, _USUAL_MISALIGNMENT = 0.004, 0.0004, 0.002
-_OUTLINE_WEIGHT = 9.0
-_CAUTION = 1.0
+_OUTLINE_WEIGHT = 20.0
+_CAUTION = 2.0
 
 
 class Pull(NamedTuple):
@@ -32,10 +33,10 @@ class Pull(NamedTuple):
 
 
 class ViewFit:
-    def __init__(
-        self, views: Observations, drift: Drift, normal_maps: Float[Tensor, "views 3 size size"] | None = None
-    ) -> None:
-        self.views, self.drift, self.normal_maps = views, drift, normal_maps
+    def __init__(self, views: Observations, drift: Drift, reflections: Reflections | None) -> None:
+        self.views, self.drift = views, drift
+        self.normal_maps: Float[Tensor, "views 3 size size"] | None = None
+        self.reflections = reflections
         self.misalignment = views.rgba.new_tensor(_FIRST_MISALIGNMENT)
         self.predicted_normals: Float[Tensor, "n 3"] | None = None
         self._targets: dict[float, Targets] = {}
@@ -60,6 +61,8 @@ class ViewFit:
             self.drift.update(*self._last)
         if blur_px not in self._targets:
             self._targets = {blur_px: Targets.of(self.views, _SIZE, blur_px)}
+        if self.reflections:
+            areas = areas * (1 - self.reflections.at(vertices))  # so that colour counts for nothing there
         self.evidence = Evidence(
             self._targets[blur_px], vertices, normals, areas, self.drift.shifts(vertices), stride, restored
         )

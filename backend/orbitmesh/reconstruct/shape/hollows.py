@@ -1,5 +1,8 @@
 """Opening the hollows that the NeRF proposes, where they explain the views clearly better than a closed lid does."""
 
+from collections.abc import Callable
+from copy import copy
+
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
@@ -9,7 +12,7 @@ from ...render.cameras import resize, sample
 from ..observations import Observations
 from ..solvers import add_up, blur_images
 from ..visibility import FAR, depth_maps, unhidden, widened
-from ..volume import Volume
+from ..volume import Volume, blur, dilated
 from .carve import Carved
 from .fusion import Depths, fuse
 from .walls import continue_walls
@@ -19,6 +22,7 @@ _SAME_SURFACE = 0.04
 _PLAN_CELLS, _PLAN_BLUR = 32, 1.3  # errors are compared on a plan of the prop, seen from above
 _CLEARLY_BETTER = 0.7  # a sunken lid gives about 0.6 and a pot 0.5; a glossy table top gives over 0.9
 _LEAST_GAIN = 0.008
+_SIDE_NORMAL_Z, _SIDE_THICKNESS = 0.45, 0.018
 _NO_WORSE = 1.15
 _SLOPE = 0.012  # of sRGB a pixel: where the colour changes less, the NeRF's depth is a guess
 
@@ -40,6 +44,16 @@ def _mean_error(errors: Tensor, chosen: Tensor) -> Tensor:
     return total / count.clamp(min=1)
 
 
+def _keeping_sides(closed: Volume) -> Callable[[Volume], Volume]:
+    """Gives a carved shape its outer sides back, which the outlines vouch for, so that a rim stays whole."""
+    vertices, _ = closed.mesh()
+    slopes = torch.stack(torch.gradient(blur(closed.values, _SIDE_THICKNESS / 2 / closed.cell)))
+    is_side = F.normalize(closed.lookup(slopes, vertices), dim=0)[2:] < _SIDE_NORMAL_Z
+    sides = dilated(closed.splat(vertices, is_side.float()), max(round(_SIDE_THICKNESS / closed.cell), 1))[0]
+    kept = blur((sides > 0).float())
+    return lambda carved: carved.holding(torch.lerp(carved.values, closed.values, kept)).solid()
+
+
 @torch.no_grad()
 def open_hollows(carved: Carved, proposed: Depths, walls: bool) -> Volume:
     views, closed, size = carved.views, carved.shape, proposed.depth.shape[-1]
@@ -56,7 +70,12 @@ def open_hollows(carved: Carved, proposed: Depths, walls: bool) -> Volume:
     accepted = lid & (F.max_pool2d(better[None].float(), 3, 1, 1).flatten()[cell].view_as(lid) > 0)
     if not accepted.any():
         return closed
-    opened = fuse(views, closed, closed, Depths(proposed.depth, accepted.float()), 0)
+    walled = _keeping_sides(closed)
+    opened = walled(fuse(views, closed, closed, Depths(proposed.depth, accepted.float()), 0))
+    # A copy, because the NeRF is rough: where it only nicks a rim, colour is still a guide to later stages.
+    if (reflections := copy(carved.reflections)) and reflections.find(opened):
+        kept = reflections.without(Depths(proposed.depth, accepted.float()))
+        accepted, opened = kept.confidence > 0, walled(fuse(views, closed, closed, kept, 0))
     if not walls:
         return opened
 
@@ -65,6 +84,7 @@ def open_hollows(carved: Carved, proposed: Depths, walls: bool) -> Volume:
     emptied = continue_walls(views, carved.hull, opened, sure, carved.inconsistency, contents=False)
     if emptied is opened:
         return opened
+    emptied = walled(emptied)
     errors = [_mean_error(_reprojection(views, shape, size), accepted) for shape in (opened, emptied)]
 
     return emptied if errors[1] < _NO_WORSE * errors[0] else opened

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...render.cameras import pixel_uv, resize, sample
 from ..observations import Observations
+from ..solvers import blur_images
 from ..visibility import FAR, depth_maps, widened
 from ..volume import Volume
 from .fusion import Depths
@@ -18,6 +19,7 @@ _SKIN = 0.04  # offsets that count as on the shape so far
 _BEST_SIDE = 0.3  # the share of a score that comes from the better side alone, since the other may be hidden
 _POOR_SCORE, _GOOD_SCORE = 0.45, 0.85  # correlations for no confidence, and for full confidence
 _DISTINCT = 0.2  # by how much a peak must stand out
+_STILL = 0.5
 _AGREEMENT = 0.012  # between two views' depths
 
 
@@ -69,6 +71,17 @@ def _correlate(
     return torch.cat(scores, 1)
 
 
+def _still_correlation(views: Observations, grey: Tensor, mask: Tensor) -> Tensor:
+    """How well each window's finest grain matches the same window of the neighbour that it matches less well."""
+    grain = (grey - blur_images(grey, 1.5)) * mask
+    energy = _window_sum(grain * grain)
+    scores = [
+        _window_sum(grain * grain[others]) * (energy * energy[others] + 1e-12).rsqrt()
+        for others in views.neighbours.T[:2]
+    ]
+    return blur_images(torch.minimum(*scores), 1.5)
+
+
 def _peaks(score: Tensor, wanted: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     """From scores [d, h, w] at `offsets` [d, 1, 1]: each pixel's best offset, and the confidence in it."""
     # Neighbouring windows vote too, which settles repeating patterns and faint texture.
@@ -111,6 +124,9 @@ def plane_sweep(views: Observations, hull: Volume, shape: Volume, sweep: Sweep) 
         score = score - (hull.at(points, "nearest").view_as(score) / hull.cell - 1.5).clamp(0, 2)
         offset, confidence[view, 0][crop] = _peaks(score, all_wanted[view, 0][crop], offsets)
         depth[view, 0][crop] = base + offset
+    # Grain that stays put in the frame, as a renderer's noise does, matches at the orbit's axis.
+    still = (_still_correlation(views, grey, inner) > _STILL) & (depth > bases + _SKIN)
+    confidence = confidence * ~still
     stride = (sweep.farthest - sweep.nearest) / (sweep.steps - 1)
     return _agreed(views, Depths(depth, confidence), max(_AGREEMENT, stride))
 

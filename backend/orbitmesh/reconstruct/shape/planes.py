@@ -14,11 +14,17 @@ from scipy.spatial.transform import Rotation
 _SAMPLES, _CANDIDATES, _MOST_MODES = 4000, 800, 36
 _KERNEL_DEG, _MODE_GAP_DEG, _CONE_DEG = 5.0, 22.0, 18.0
 _LEAST_AREA = 0.002  # in the standard frame, where a prop has about 2
-_MOST_TREND_DEG, _MOST_SCATTER_DEG = 4.0, 9.0
-_BOX_SHARE, _BOX_SECOND_SHARE = 0.25, 0.04  # of the surface in planes on a box's axes, and on its second axis
-_SNAP_DEG, _SNAP_DISTANCE = (4.0, 12.0), 0.015  # a plane turns onto an axis if its ends move by about this
+# A region is flat enough to face along an axis if either its trend or its curvature is small: outlines alone leave a
+# wide face with a slight bulge. To be a plane that faces any other way, both must be.
+_MOST_TREND_DEG, _MOST_CURVATURE, _MOST_SCATTER_DEG = 4.0, 1.0, 10.0
+_CLEAR_SCATTER_DEG = 2.5
+_UNSEEN_SHARE = 0.3
+_WALL_DEG = 30  # the most that a wall's normal rises or falls
+_BOX_TOLERANCES_DEG = (14, 10, 7, 7)
+_BOXY = 0.4  # the fourth circular moment of the walls' headings: 1 for a box, and 0 for a cylinder
+_SNAP_DEG, _SNAP_DISTANCE = (1.5, 14.0), 0.005  # between those angles, a plane turns onto an axis if it moves less
 _BOX_PULL, _BOX_PULL_DEG = 0.3, 15.0  # on the small faces of a boxy prop
-_CURVED_AREA = 0.015  # a larger region with a trend is left alone
+_LARGE_AREA = 0.015
 
 
 class Planes(NamedTuple):
@@ -39,10 +45,15 @@ def _cos(degrees: float | np.ndarray) -> np.ndarray:
     return np.cos(np.radians(degrees))
 
 
+def _samples(normals: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    """Normals spread evenly over the area."""
+    total = areas.cumsum(dtype=np.float64)
+    return normals[np.searchsorted(total, (np.arange(_SAMPLES) + 0.5) / _SAMPLES * total[-1])]
+
+
 def _modes(normals: np.ndarray, areas: np.ndarray) -> np.ndarray:
     """The commonest directions, well apart from each other."""
-    total = areas.cumsum(dtype=np.float64)
-    samples = normals[np.searchsorted(total, (np.arange(_SAMPLES) + 0.5) / _SAMPLES * total[-1])]
+    samples = _samples(normals, areas)
     kernel = _closeness(samples[:: _SAMPLES // _CANDIDATES] @ samples.T, _KERNEL_DEG)
     candidates, density = _unit(kernel @ samples), kernel.sum(1)
     modes: list[np.ndarray] = []
@@ -63,20 +74,20 @@ def _regions(normals: np.ndarray, areas: np.ndarray, across: np.ndarray) -> np.n
     return (large.cumsum() * large)[part]
 
 
-def _box_axes(normals: np.ndarray, areas: np.ndarray, whole: float) -> np.ndarray | None:
-    """Three square directions that enough of these planes face, or None."""
-    heading = np.angle((areas * (normals[:, 0] + 1j * normals[:, 1]) ** 4).sum()) / 4
-    axes = Rotation.from_rotvec([0, 0, heading]).as_matrix().T
-    for tolerance in (12, 6):
-        cosines = normals @ axes.T
+def box_axes(normals: Float[np.ndarray, "f 3"], areas: Float[np.ndarray, " f"]) -> Float[np.ndarray, "3 3"] | None:
+    """Three square directions that much of the walls face, if there are such. The last is about upright."""
+    samples = _samples(normals, areas)
+    walls = samples[abs(samples[:, 2]) < np.sin(np.radians(_WALL_DEG))]
+    fourfold = ((walls[:, 0] + 1j * walls[:, 1]) ** 4).sum() / max(len(walls), 1)
+    if abs(fourfold) < _BOXY:
+        return None
+    axes = Rotation.from_rotvec([0, 0, np.angle(fourfold) / 4]).as_matrix().T
+    for tolerance in _BOX_TOLERANCES_DEG:
+        cosines = samples @ axes.T
         on_axis = np.sign(cosines) * (abs(cosines) > _cos(tolerance))
-        # The last three pairs hold a turn that the planes leave free.
-        weights = np.append(areas * on_axis.any(1), [1e-3] * 3)
-        axes = Rotation.align_vectors(np.vstack([on_axis, np.eye(3)]), np.vstack([normals, axes]), weights)[
-            0
-        ].as_matrix()
-    shares = np.sort(areas @ abs(on_axis)) / whole
-    return axes if shares.sum() > _BOX_SHARE and shares[1] > _BOX_SECOND_SHARE else None
+        # The last three pairs hold a turn that the faces leave free.
+        axes = Rotation.align_vectors(np.vstack([on_axis, np.eye(3)]), np.vstack([samples, axes]))[0].as_matrix()
+    return axes
 
 
 def _nearest_axis(normals: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,39 +96,71 @@ def _nearest_axis(normals: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np
     return directions[cosines.argmax(1)], cosines.max(1)
 
 
+class _Regions(NamedTuple):
+    area: Float[np.ndarray, " regions"]
+    facing: Float[np.ndarray, "regions 3"]
+    trend_deg: Float[np.ndarray, " regions"]  # the part of the normals' scatter that is linear in position
+    scatter_deg: Float[np.ndarray, " regions"]
+    curvature: Float[np.ndarray, " regions"]  # in the direction that bends most
+    spread: Float[np.ndarray, "regions 3 3"]  # the covariance of its points
+
+
+def _measured(region: np.ndarray, normals: np.ndarray, centres: np.ndarray, areas: np.ndarray) -> _Regions:
+    def means(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        members = coo_array((weights, (region, np.arange(len(region)))))
+        sums = members @ values.reshape(len(region), -1)
+        return (sums / members.sum(1)[:, None].clip(1e-12)).reshape(-1, *values.shape[1:])
+
+    facing = _unit(means(normals, areas))
+    offsets, turns = centres - means(centres, areas)[region], normals - facing[region]
+    spread = means(offsets[:, :, None] * offsets[:, None], areas)
+    together = means(offsets[:, :, None] * turns[:, None], areas)
+    across_only = (
+        spread + facing[:, :, None] * facing[:, None] + 1e-6 * np.eye(3)
+    )  # no trend is sought along the normal
+    bend = np.linalg.solve(across_only, together)
+    trend = np.sqrt((bend * together).sum((1, 2)).clip(0))
+    scatter = np.sqrt(means(np.square(turns).sum(1), areas))
+    facing = _unit(means(normals, areas * _closeness((normals * facing[region]).sum(1), _KERNEL_DEG)))
+    return _Regions(
+        np.bincount(region, areas),
+        facing,
+        np.degrees(trend),
+        np.degrees(scatter),
+        np.linalg.norm(bend, 2, (1, 2)),
+        spread,
+    )
+
+
 def find_planes(
     normals: Float[np.ndarray, "f 3"],
     centres: Float[np.ndarray, "f 3"],
     areas: Float[np.ndarray, " f"],
+    seen: Float[np.ndarray, " f"],
     across: Int[np.ndarray, "f 3"],
+    box: Float[np.ndarray, "3 3"] | None,
 ) -> Planes:
+    """Without a `box`, only level planes and very clear ones count, so that round and soft things get no facets."""
     region = _regions(normals, areas, across)
-    count, face = region.max() + 1, np.arange(len(region))
-
-    def means(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        members = coo_array((weights, (region, face)), shape=(count, len(face)))
-        return (members @ values.reshape(len(face), -1) / members.sum(1)[:, None].clip(1e-12)).reshape(
-            -1, *values.shape[1:]
-        )
-
-    area, facing = np.bincount(region, areas), _unit(means(normals, areas))
-    offsets, turns = centres - means(centres, areas)[region], normals - facing[region]
-    spread = means(offsets[:, :, None] * offsets[:, None], areas)
-    spread += facing[:, :, None] * facing[:, None] + 1e-6 * np.eye(3)  # no trend is sought along the normal
-    together = means(offsets[:, :, None] * turns[:, None], areas)
-    trend = np.degrees(np.sqrt((np.linalg.solve(spread, together) * together).sum((1, 2))))
-    scatter = np.degrees(np.sqrt(means(np.square(turns).sum(1), areas)))
-    flat = (trend < _MOST_TREND_DEG) & (scatter < _MOST_SCATTER_DEG) & (np.arange(count) > 0)
-    facing = _unit(means(normals, areas * _closeness((normals * facing[region]).sum(1), _KERNEL_DEG)))
-
+    area, facing, trend, scatter, curvature, spread = _measured(region, normals, centres, areas)
+    is_rest = np.arange(len(area)) == 0
+    steady, unbent = trend < _MOST_TREND_DEG, curvature < _MOST_CURVATURE
+    axis, cosine = _nearest_axis(facing, np.eye(3)[2:] if box is None else box)
+    turn = axis - facing
+    moves = np.sqrt(np.einsum("ri,rij,rj->r", turn, spread, turn).clip(0))
+    on_axis = cosine > np.where(moves < _SNAP_DISTANCE, _cos(_SNAP_DEG[1]), _cos(_SNAP_DEG[0]))
     wanted, pull = normals, np.zeros_like(areas)
-    if flat.any() and (axes := _box_axes(facing[flat], area[flat], areas.sum())) is not None:
-        axis, cosine = _nearest_axis(facing, axes)
-        near = cosine > _cos(np.degrees(_SNAP_DISTANCE / np.sqrt(area.clip(1e-9))).clip(*_SNAP_DEG))
-        facing = np.where(near[:, None], axis, facing)
-        wanted, cosine = _nearest_axis(normals, axes)
-        pull = _BOX_PULL * _closeness(cosine, _BOX_PULL_DEG) * ((area < _CURVED_AREA) | (np.arange(count) == 0))[region]
-    in_plane = flat[region]
+    if box is None:
+        flat = on_axis & (steady | unbent) & (scatter < _MOST_SCATTER_DEG) | unbent & (scatter < _CLEAR_SCATTER_DEG)
+        flat &= area > _LARGE_AREA
+    else:
+        unseen = np.bincount(region, areas * seen) < _UNSEEN_SHARE * area
+        flat = on_axis & (unseen | (steady | unbent) & (scatter < _MOST_SCATTER_DEG)) | unbent & (
+            scatter < 2 * _CLEAR_SCATTER_DEG
+        )
+        wanted, cosine = _nearest_axis(normals, box)
+        pull = _BOX_PULL * _closeness(cosine, _BOX_PULL_DEG) * ((area < _LARGE_AREA) | is_rest)[region]
+    in_plane, facing = (flat & ~is_rest)[region], np.where(on_axis[:, None], axis, facing)[region]
     return Planes(
-        np.where(in_plane[:, None], facing[region], wanted), np.where(in_plane, 1, pull), np.where(in_plane, region, -1)
+        np.where(in_plane[:, None], facing, wanted), np.where(in_plane, 1, pull), np.where(in_plane, region, -1)
     )

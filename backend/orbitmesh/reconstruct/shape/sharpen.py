@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from ..geometry import Geometry, Topology, length, normalised
-from ..solvers import add_up, take
+from ..solvers import take
 from .creases import filtered_normals, heights, onto_normals, relaxed
 from .fit import STEPS_A_ROUND, ViewFit
-from .planes import find_planes
+from .plane_prior import PlanePrior
 from .symmetry import Mirror
 
 _BLUR_PX = (1.0, 0.5)
@@ -23,7 +22,7 @@ _MOMENTUM = 0.6
 _LONGEST_STEP = 0.004
 _RELAXATION, _RELAXED_UNTIL = 0.3, 0.9
 _PREDICTED_NORMALS = 0.3
-_FLATTEN_REACH = 0.004  # the farthest that a vertex is moved to lie exactly in its plane
+_PLANE_HOLD = (0.3, 30.0)  # at first and at last, beside one view's 1
 _ON_FLOOR = 0.001
 
 
@@ -31,7 +30,7 @@ _ON_FLOOR = 0.001
 class SharpenSettings:
     rounds: int
     faces: int  # about how many the master has
-    creases: float = 0.02
+    creases: float = 0.035
     planes: bool = True
     thin_parts: bool = True
 
@@ -41,32 +40,6 @@ class Constraints:
     restored: Bool[Tensor, " n"]  # vertices that only references may move
     floor: float | None = None
     mirror: tuple[Mirror, Int[Tensor, " n"]] | None = None  # and each vertex's twin
-
-
-class _PlanePrior:
-    def __init__(self, mesh: Geometry) -> None:
-        columns = torch.cat([mesh.face_normals, mesh.corners.mean(1), mesh.face_areas[None]]).T.cpu().numpy()
-        normals, centres, areas = np.hsplit(columns, [3, 6])
-        found = find_planes(normals, centres, areas[:, 0], mesh.topology.across_on_host)
-        rows = np.vstack([found.normals.T, found.pull, found.plane + 1]).astype(np.float32)
-        self.normals, (self.pull,), (plane,) = torch.from_numpy(rows).to(mesh.points.device).split([3, 1, 1])
-        self.plane, self.count = plane.long(), int(found.plane.max()) + 2  # 0 is no plane
-
-    def flattened(self, mesh: Geometry) -> Float[Tensor, "3 n"]:
-        """Vertices near their faces' planes move into them: into all, at an edge or a corner."""
-        topology, points = mesh.topology, mesh.points
-        levels = (mesh.corners.mean(1) * self.normals).sum(0)
-        weight = mesh.face_areas
-        for _ in range(3):
-            sums = add_up(torch.stack([weight * levels, weight]), self.plane, self.count)
-            level = (sums[0] / (sums[1] + 1e-12))[self.plane]
-            weight = mesh.face_areas / (1 + ((levels - level) / (_FLATTEN_REACH / 2)) ** 2)
-        near = (self.plane > 0) * (2 - (levels - level).abs() / (_FLATTEN_REACH / 2)).clamp(0, 1)
-        total = topology.at_vertices(near.expand(1, 3, -1)).clamp(min=1)
-        for _ in range(4):
-            gaps = level - (take(points, topology.corners) * self.normals[:, None]).sum(0)
-            points = points + topology.at_vertices(self.normals[:, None] * gaps * near) / total
-        return points
 
 
 @torch.no_grad()
@@ -80,6 +53,7 @@ def sharpen(
 ) -> Float[Tensor, "n 3"]:
     """`step_done` returns True to stop early."""
     topology, points = Topology.of(faces, len(vertices)), vertices.T.contiguous()
+    across = topology.across.T.cpu().numpy()
     floor = constraints.floor
     on_floor = None if floor is None else points[2] < floor + _ON_FLOOR
 
@@ -93,28 +67,34 @@ def sharpen(
 
     for _ in range(4):
         points = constrained(relaxed(Geometry(topology, points), points, 1.0))
-    steps, velocity, planes = settings.rounds * STEPS_A_ROUND, torch.zeros_like(points[0]), None
+    steps, velocity = settings.rounds * STEPS_A_ROUND, torch.zeros_like(points[0])
+    planes: PlanePrior | None = None
     for step in range(steps):
         progress, mesh = step / steps, Geometry(topology, points)
         vertices, normals = points.T.contiguous(), mesh.normals.T.contiguous()
         if step % STEPS_A_ROUND == 0:
             fit.look(vertices, normals, mesh.areas, _BLUR_PX[progress > 0.4], restored=constraints.restored)
             if settings.planes and progress >= _PLANES_FROM:
-                planes = _PlanePrior(mesh)
+                planes = PlanePrior(mesh, across, fit.evidence.seen_share(), planes)
         pull = fit.measure(vertices, normals)
 
         wanted, stiffness = mesh.face_normals, torch.full_like(mesh.face_areas, _STIFFNESS)
         if (predicted := fit.predicted_normals) is not None:
             wanted = normalised(wanted + _PREDICTED_NORMALS * take(predicted.T.contiguous(), topology.corners).mean(1))
-        weight = stiffness
+        weight, hessian, gradient = stiffness, pull.hessian, pull.gradient
         if planes:
+            first, last = _PLANE_HOLD
+            held = (
+                planes.normal_equations(mesh, hessian, gradient, fit.misalignment)
+                * first
+                * (last / first) ** progress**2
+            )
+            hessian, gradient = hessian + held[0], gradient + held[1]
             wanted = normalised(wanted + _PLANE_PULL * planes.pull * planes.normals)
             weight, stiffness = (stiffness * (1 + gain * planes.pull) for gain in (_PLANE_PULL, _PLANE_STIFFNESS))
         wanted = filtered_normals(mesh, wanted, weight, pull.edges, settings.creases * fit.caution)
 
-        velocity = (
-            heights(mesh, wanted, stiffness, pull.hessian, pull.gradient) + _MOMENTUM * (1 - progress**3) * velocity
-        )
+        velocity = heights(mesh, wanted, stiffness, hessian, gradient) + _MOMENTUM * (1 - progress**3) * velocity
         velocity = velocity.clamp(-_LONGEST_STEP, _LONGEST_STEP)
         points = points + mesh.normals * velocity
         if progress < _RELAXED_UNTIL:
@@ -123,7 +103,4 @@ def sharpen(
         points = constrained(onto_normals(topology, points, wanted))
         if step_done():
             break
-    if settings.planes:
-        mesh = Geometry(topology, points)
-        points = constrained(_PlanePrior(mesh).flattened(mesh))
     return points.T.contiguous()

@@ -14,7 +14,7 @@ from ...render.cameras import pixel_uv, resize, sample
 from ...render.fragments import Raster
 from ..observations import Observations
 from ..solvers import masked_blur
-from ..volume import Volume
+from ..volume import Volume, dilated
 
 _SIZE = 288
 _FORGIVEN_PX, _OVERLAP_PX = 2, 4  # a gap that the outline's own pull closes; how far a new part reaches into the old
@@ -79,10 +79,6 @@ def missing_parts(views: Observations, shape: Volume, view: int) -> Balls | None
 
 def with_balls(shape: Volume, balls: Balls) -> Volume:
     shape = shape.holding_also(balls.centres, margin=_RADII[1] + 3 * shape.cell)
-    nodes = ((balls.centres - shape.corner) / shape.cell).round().long().unbind(1)
-    near = torch.zeros_like(shape.values).index_put_(nodes, torch.ones_like(balls.radii))[None]
-    reach = int(_RADII[1] / shape.cell) + 2
-    for kernel in ((2 * reach + 1, 1, 1), (1, 2 * reach + 1, 1), (1, 1, 2 * reach + 1)):
-        near = F.max_pool3d(near, kernel, 1, [side // 2 for side in kernel])
+    near = dilated(shape.splat(balls.centres, balls.radii[None]), int(_RADII[1] / shape.cell) + 2)
     index = near.flatten().nonzero()[:, 0]
     return shape.holding(shape.values.flatten().scatter_reduce(0, index, balls.distance(shape.points(index)), "amin"))

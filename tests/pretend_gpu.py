@@ -12,6 +12,8 @@ class OnGpu(torch.Tensor):
 
 
 class PretendGpu(TorchFunctionMode):
+    copies = 0  # between the host and the device, each of which makes the host wait
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, function.__name__
         leaves = tree_leaves((args, kwargs))
@@ -33,9 +35,18 @@ class PretendGpu(TorchFunctionMode):
             assert not hosted, f"{name} mixes devices"
         assert not (there and "generator" in kwargs), f"{name} draws on the GPU from a host generator"
         result = function(*args, **kwargs)
+        moved = name in ("to", "cpu") and isinstance(args[0], OnGpu) != there
+        self.copies += moved or (there and name in ("tensor", "new_tensor", "tolist"))
         if name in ("to", "cpu", "as_tensor") and isinstance(result, OnGpu) != there:
             return result.as_subclass(OnGpu if there else torch.Tensor)
         for leaf in tree_leaves(result):
             if there and type(leaf) is torch.Tensor and not any(leaf is tensor for tensor in tensors):
                 leaf.__class__ = OnGpu
         return result
+
+
+def move_to_pretend_gpu(model):
+    """Moves a module's parameters, while a `PretendGpu` is active."""
+    for module in model.modules():
+        module._parameters = {name: value.to(DEVICE) for name, value in module._parameters.items()}
+    return model
