@@ -1,6 +1,6 @@
-"""What each loss and each addition buys, on any folder of textured GLB props.
+"""What each stage and each loss buys, on any folder of textured GLB props.
 
-    python benchmarks/ablation.py FOLDER [--quality draft] [--device cpu] [--jobs 2] [--only WORD...]
+    python benchmarks/ablation.py FOLDER [--views FOLDER] [--quality draft] [--device cpu] [--jobs 2] [--only WORD...]
 
 Prints each prop's figures to standard error as they come, then the table of means.
 """
@@ -8,6 +8,7 @@ Prints each prop's figures to standard error as they come, then the table of mea
 import argparse
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from copy import copy
 from dataclasses import replace
 from functools import partial, reduce
 from multiprocessing import get_context
@@ -17,37 +18,39 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from orbitmesh.reconstruct.carve import carve
 from true_prop import Errors, TrueProp
 
 from orbitmesh.events import ignore
+from orbitmesh.inputs.views import read_views
 from orbitmesh.presets import PRESETS
 from orbitmesh.reconstruct import stages
+from orbitmesh.reconstruct.appearance.paint import paint
 from orbitmesh.reconstruct.perceptual import VGG_FILE, VGG_REPO, Perceptual
+from orbitmesh.reconstruct.shape.carve import carve
 from orbitmesh.runtime import weights
 from orbitmesh.runtime.devices import pick_device
+from orbitmesh_protocol.options import MeshOptions
 
-WHOLE, COARSE = "Everything", "Without DMTet (the coarse mesh)"
+WHOLE = "Everything"
 VARIANTS: dict[str, dict[str, Any]] = {
     WHOLE: {},
-    "Without the NeRF": {"coarse.steps": 0},
-    "Without the mask loss": {"fine.weights.mask": 0},
-    "Without the colour loss": {"fine.weights.colour": 0},
-    "Without LPIPS": {"fine.weights.perceptual": 0},
-    "Without depth smoothness": {"fine.weights.depth_smoothness": 0},
-    "Without normal smoothness": {"fine.weights.normal_smoothness": 0},
-    "Without the illumination loss": {"light.illumination": 0},
-    "With the normal prior (true normals stand in)": {"predict_normals": True},
-    "Ours: without pose refinement": {"carve.align.pose": False},
-    "Ours: without warps": {"carve.align.warp": False},
-    "Ours: without exposure": {"carve.align.exposure": False},
-    "Ours: without stereo": {"carve.search": None, "carve.polish": ()},
-    "Ours: without the stereo loss": {"fine.weights.stereo": 0},
-    "Ours: without walls": {"carve.walls": False},
-    "Ours: without doubt": {"carve.doubt": False},
-    "Ours: without bending": {"fine.weights.bending": 0},
-    "Ours: without albedo constancy": {"light.constancy": 0},
+    "Without the plane sweep": {"carve.sweep": None},
+    "Without the NeRF": {"nerf.steps": 0},
+    "Without its depth smoothness": {"nerf.depth_smoothness": 0},
+    "Without DMTet": {"fine.rounds": 0},
+    "Without its normal smoothness": {"fine.normal_smoothness": 0},
+    "Without sharpening": {"sharpen.rounds": 0},
+    "Without its crease prior": {"sharpen.creases": 0},
+    "Without its planes": {"sharpen.planes": False},
+    "Without drift": {"drift": False},
+    "Without LPIPS": {"field_colour.perceptual": 0},
+    "Without optical flow": {"paint.flow_rounds": 0},
+    "Without shadows": {"paint.light.shadows": False},
+    "Without moving the shading's edges": {"paint.light.registered": False},
+    "Without the illumination loss": {"paint.light.illumination": 0},
+    "Without albedo constancy": {"paint.light.constancy": 0},
 }
+COLOUR_SETTINGS = ("paint", "field_colour")
 
 
 def changed(settings: Any, change: tuple[str, Any]) -> Any:
@@ -55,56 +58,58 @@ def changed(settings: Any, change: tuple[str, Any]) -> Any:
     return replace(settings, **{name: changed(getattr(settings, name), (rest, change[1])) if rest else change[1]})
 
 
-def measure(arguments: argparse.Namespace, path: Path, disagreeing: bool) -> dict[str, Errors]:
+def measure(arguments: argparse.Namespace, path: Path) -> dict[str, Errors]:
+    """Each variant runs only the stages that it changes."""
     torch.set_num_threads(max(torch.get_num_threads() // arguments.jobs, 1))
     device, prop = pick_device(arguments.device), TrueProp(path)
-    views, normals = prop.views(disagreeing, arguments.exposure)
-    perceptual = Perceptual(weights.fetch(VGG_REPO, VGG_FILE, ignore)).to(device)
-    carvings, results = {}, {}
+    views = read_views(arguments.views / path.stem) if arguments.views else prop.views()
+    guides = stages.Guides(Perceptual(weights.fetch(VGG_REPO, VGG_FILE, ignore)).to(device))
+    carvings, results, to_paint = {}, {}, {}
 
-    def carve_once(frames: Any, settings: Any, *rest: Any) -> Any:
-        """Most variants start from the same carving, which is half of a run."""
+    def carve_once(views: Any, settings: Any, *rest: Any) -> Any:
         if settings not in carvings:
-            carvings[settings] = carve(frames, settings, *rest)
-        return carvings[settings]
+            carvings[settings] = carve(views, settings, *rest)
+        return carvings[settings]._replace(reflections=copy(carvings[settings].reflections))
 
     for name, changes in VARIANTS.items():
         if name != WHOLE and not any(word in name for word in arguments.only):
             continue
-        preset, previews = reduce(changed, changes.items(), PRESETS[arguments.quality]), []
-        guides = stages.Guides(perceptual, (lambda frames: normals) if preset.predict_normals else None)
-        with patch.object(stages, "carve", carve_once):
-            surface = stages.reconstruct(views, preset, guides, device, 0, ignore, previews.append)
-        results[name] = prop.errors(surface)
-        if name == WHOLE:
-            results[COARSE] = prop.errors(previews[1])
-        print(path.stem, ("exact", "disagreeing")[disagreeing], name, cells(results[name]), file=sys.stderr, flush=True)
+        preset = reduce(changed, changes.items(), PRESETS[arguments.quality])
+        stage = next(iter(changes), "").partition(".")[0]
+        if stage == "paint":
+            shape, given = to_paint[WHOLE]
+        else:
+            with patch.object(stages, "carve", carve_once), patch.object(stages, "paint") as painting:
+                shape = stages.reconstruct(views, preset, guides, device, MeshOptions(), ignore, ignore)
+            _, given = to_paint[name] = shape, painting.call_args.args[:3]
+        coloured = name == WHOLE or stage in COLOUR_SETTINGS
+        material = paint(*given, preset.paint, torch.Generator().manual_seed(0), lambda: None) if coloured else None
+        results[name] = prop.errors(replace(shape, material=material))
+        print(path.stem, name, cells(results[name]), file=sys.stderr, flush=True)
     return results
 
 
 def cells(errors: Any) -> str:
-    return "| {:.4f} | {:.1f} | {:.1f} ".format(*errors)
+    return "| {:.1f} | {:.4f} | {:.3f} | {:.1f} |".format(*errors).replace("nan", "")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--views", type=Path, help="holds a view folder named for each prop; else they are drawn")
     parser.add_argument("--quality", choices=PRESETS, default="draft")
     parser.add_argument("--device")
     parser.add_argument("--jobs", type=int, default=1, help="props at once")
-    parser.add_argument("--exposure", type=float, default=0.04, help="the deviation of disagreeing views' brightness")
     parser.add_argument("--only", nargs="+", default=[""], help="rows that hold one of these words")
     arguments = parser.parse_args()
     paths = sorted(arguments.folder.glob("*.[gG][lL][bB]"))
     if not paths:
         parser.error(f"{arguments.folder} holds no .glb file")
     with ProcessPoolExecutor(arguments.jobs, get_context("spawn"), max_tasks_per_child=1) as pool:
-        results = list(pool.map(partial(measure, arguments), 2 * paths, [False] * len(paths) + [True] * len(paths)))
-    print("| | Exact: Chamfer | normals, ° | albedo, dB | Disagreeing: Chamfer | normals, ° | albedo, dB |")
-    print("|---" * 7 + "|")
+        results = list(pool.map(partial(measure, arguments), paths))
+    print("| | Normals, ° | Distance | Outline IoU | Albedo, dB |\n" + "|---" * 5 + "|")
     for name in results[0]:
-        means = np.reshape([result[name] for result in results], (2, len(paths), 3)).mean(1)
-        print(f"| {name} {cells(means[0])}{cells(means[1])}|")
+        print(f"| {name} {cells(np.mean([result[name] for result in results], 0))}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import known_prop
+from orbitmesh.presets import PRESETS
 from orbitmesh.render.colour import to_srgb
 
 TOY = known_prop.toy_presets()["draft"]
@@ -28,3 +29,15 @@ def at_vertices(surface):
 
 def colours(surface):
     return 255 * to_srgb(at_vertices(surface).albedo).cpu().numpy()
+
+
+def small_draft(**changes):
+    """Enough work to show quality, on views of about 200 px."""
+    draft = PRESETS["draft"]
+    small = replace(
+        draft,
+        carve=replace(draft.carve, voxels=64**3, rounds=1),
+        fine=replace(draft.fine, rounds=3, faces=30_000),
+        sharpen=replace(draft.sharpen, rounds=5, faces=16_000),
+    )
+    return replace(small, **{name: replace(getattr(small, name), **values) for name, values in changes.items()})

@@ -11,7 +11,8 @@ from ...render.cameras import sample
 from ..geometry import Geometry
 from ..visibility import splatted_depths
 
-_MAP_PX = 112
+_MOST_MAP_PX = 128
+_MAP_FINENESS = 0.6  # pixels a side, for the root of the number of vertices: the map is drawn from them alone
 _LIFT, _BIAS = 1.2, 1.0  # in a map's pixels: along the normal, and towards the light
 _DIRECTIONS_AT_ONCE = 32
 
@@ -27,12 +28,13 @@ def unshadowed(mesh: Geometry, directions: Float[Tensor, "d 3"]) -> Float[Tensor
     """1 where nothing stands between a vertex and a distant lamp, and otherwise 0."""
     points = mesh.points - mesh.points.mean(1, keepdim=True)
     points = points / (1.05 * points.norm(dim=0).max())
-    pixel, results = 2 / _MAP_PX, []
+    size = min(round(_MAP_FINENESS * points.shape[1] ** 0.5), _MOST_MAP_PX)
+    pixel, results = 2 / size, []
     lifted = points + _LIFT * pixel * mesh.normals
     for part in directions.split(len(directions) if directions.is_cuda else _DIRECTIONS_AT_ONCE):
         right = F.normalize(torch.linalg.cross(part, part.roll(1, 1).abs() + 0.1), dim=1)
         axes = torch.stack([right, torch.linalg.cross(part, right), -part], 1)
         casting, asking = (axes @ points).mT, (axes @ lifted).mT
-        nearest = sample(splatted_depths(casting[..., :2], casting[..., 2], _MAP_PX), asking[..., :2], "nearest")[:, 0]
+        nearest = sample(splatted_depths(casting[..., :2], casting[..., 2], size), asking[..., :2], "nearest")[:, 0]
         results.append(asking[..., 2] < nearest + _BIAS * pixel)
     return torch.cat(results).float()

@@ -16,13 +16,13 @@ _KERNEL_DEG, _MODE_GAP_DEG, _CONE_DEG = 5.0, 22.0, 18.0
 _LEAST_AREA = 0.002  # in the standard frame, where a prop has about 2
 # A region is flat enough to face along an axis if either its trend or its curvature is small: outlines alone leave a
 # wide face with a slight bulge. To be a plane that faces any other way, both must be.
-_MOST_TREND_DEG, _MOST_CURVATURE, _MOST_SCATTER_DEG = 4.0, 1.0, 10.0
+_MOST_TREND_DEG, _MOST_CURVATURE, _MOST_SCATTER_DEG = 4.0, 1.7, 12.0
 _CLEAR_SCATTER_DEG = 2.5
-_UNSEEN_SHARE = 0.3
+_UNSEEN_SHARE = 0.5
 _WALL_DEG = 30  # the most that a wall's normal rises or falls
 _BOX_TOLERANCES_DEG = (14, 10, 7, 7)
 _BOXY = 0.4  # the fourth circular moment of the walls' headings: 1 for a box, and 0 for a cylinder
-_SNAP_DEG, _SNAP_DISTANCE = (1.5, 14.0), 0.005  # between those angles, a plane turns onto an axis if it moves less
+_SNAP_DEG, _SNAP_DISTANCE = (1.5, 14.0), 0.008  # between those angles, a plane turns onto an axis if it moves less
 _BOX_PULL, _BOX_PULL_DEG = 0.3, 15.0  # on the small faces of a boxy prop
 _LARGE_AREA = 0.015
 

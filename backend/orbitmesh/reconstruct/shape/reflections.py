@@ -5,7 +5,6 @@ Whatever carves such points away has followed a reflection, and in that place on
 """
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 

@@ -1,0 +1,92 @@
+"""What an artist looks for in a material: the picture's detail, no light, and the right finish."""
+
+import json
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from box_prop import SIZE, Box
+from measures import at_vertices, small_draft
+from PIL import Image
+
+import known_prop
+from blender_envs import UnavailableError, blender_python
+from orbitmesh.render.cameras import Cameras
+from orbitmesh.render.colour import to_srgb
+from orbitmesh.render.fragments import Raster
+from orbitmesh.render.viewset import ViewSet
+from orbitmesh_protocol.orbit import FOV_DEG, Orbit
+
+
+def drawn(surface, pose, size):
+    """The albedo in sRGB from a camera, [size, size, 3]."""
+    raster = Raster(Cameras.from_poses(pose[None], FOV_DEG, torch.device("cpu")), surface.vertices, surface.faces, size)
+    pixels = raster.covered_pixels()
+    fragments = raster.fragments(pixels)
+    albedo = surface.material(fragments.corners, fragments.weights).albedo
+    return 255 * raster.image(pixels, to_srgb(albedo))[0].permute(1, 2, 0).numpy()
+
+
+def test_the_light_is_taken_out_and_matte_paint_is_rough_and_no_metal(run):
+    box = Box()
+    surface = run(box.views(), small_draft())
+    material, seen = at_vertices(surface), surface.vertices[:, 2] > -0.2
+    # In the views, the brightest face has 2.3 times the light of the darkest.
+    assert (material.albedo / box.albedo(surface.vertices))[seen].log().std() < 0.12
+    assert material.roughness.mean() > 0.7 and material.metalness.max() < 0.1 and material.occlusion.median() > 0.9
+
+
+def test_a_crevice_is_occluded(run):
+    surface = run(known_prop.views(size=96))
+    gaps = np.linalg.norm(surface.vertices.numpy()[:, None] - known_prop.CENTRES, axis=-1) - known_prop.RADII
+    second, occlusion = np.sort(gaps, 1)[:, 1], at_vertices(surface).occlusion.numpy()
+    assert occlusion[second < 0.02].mean() < 0.8 and occlusion[second > 0.25].mean() > 0.95
+
+
+def test_the_front_has_stripes_that_only_the_full_size_picture_resolves(run):
+    box, full = Box(patterned=False), 3 * SIZE
+    views, pose = box.views(), box.views().camera_to_world[-1]
+    picture, stripes = box.draw(20, pose, full), np.array([0.8, 1.0, 1.2] * SIZE)
+    picture[..., :3] = (picture[..., :3] * stripes[:, None]).clip(0, 255)
+    middle = slice(full // 2 - 30, full // 2 + 30)
+
+    def contrast(views):
+        columns = drawn(run(views, small_draft()), pose, full)[middle, middle, 0].mean(0)
+        return columns[2::3].mean() / columns[::3].mean()
+
+    assert contrast(replace(views, pictures={20: picture})) == pytest.approx(1.5, abs=0.08)
+    assert contrast(views) == pytest.approx(1, abs=0.02)
+
+
+def test_a_patch_painted_on_one_view_reaches_the_texture_only_as_a_reference(run):
+    views, paint = known_prop.views(size=128), (0, 200, 0)
+    rgba, pose = views.rgba.copy(), views.camera_to_world[10]
+    rgba[10, 62:82, 58:78, :3] = paint
+
+    def patch(references):
+        surface = run(replace(views, rgba=rgba, references=references), small_draft(sharpen={"rounds": 1}))
+        return drawn(surface, pose, 128)[68:76, 64:72].mean((0, 1))
+
+    assert np.abs(patch(frozenset({10})) - paint).max() < 10
+    assert np.abs(patch(frozenset()) - paint).max() > 100
+
+
+def test_metal_is_told_from_paint_in_cycles_and_its_reflections_dig_no_hollows(run, tmp_path):
+    try:
+        blender = blender_python("4.2")
+    except UnavailableError as error:
+        pytest.skip(str(error))
+    poses, gold_on_red = Orbit.named().camera_to_world(), json.dumps([[1, 0.75, 0.3, 0.3], [0.5, 0.05, 0.05, 0.4]])
+    np.save(tmp_path / "poses.npy", poses)
+    script = Path(__file__).with_name("cycles_views.py")
+    subprocess.run([blender, script, tmp_path, "160", gold_on_red], check=True, timeout=300, stdout=subprocess.DEVNULL)
+    surface = run(
+        ViewSet(np.stack([Image.open(path) for path in sorted(tmp_path.glob("*.png"))]), poses), small_draft()
+    )
+    metalness, height = at_vertices(surface).metalness, surface.vertices[:, 2]
+    ball, plinth = height > 0.06, height < -0.03
+    assert metalness[ball].mean() > 0.7 and metalness[plinth].mean() < 0.1
+    assert ((surface.vertices[ball] - torch.tensor([0, 0, 0.2])).norm(dim=1) - 0.25).abs().mean() < 0.01
