@@ -1,4 +1,4 @@
-"""A painted box with a pot-shaped hollow or a thin handle, ray marched from its distance, with SV3D's faults at will."""
+"""A painted box with a round hollow or a thin handle, ray marched from its distance, with SV3D's faults at will."""
 
 from dataclasses import dataclass
 from functools import cache

@@ -108,9 +108,8 @@ def fit_light(
 
     def shaded(rows: Tensor) -> tuple[Tensor, Tensor]:
         amplitudes = strengths.exp()
-        shading, tinted = torch.lerp(*rows @ torch.stack([amplitudes, amplitudes * tints], 1), shadow.sigmoid()).unbind(
-            1
-        )
+        unshadowed_sums, sums = rows @ torch.stack([amplitudes, amplitudes * tints], 1)
+        shading, tinted = torch.lerp(unshadowed_sums, sums, shadow.sigmoid()).unbind(1)
         return shading, tinted / shading
 
     groups: list[dict] = [{"params": [strengths, shadow]}, {"params": [tints], "lr": _RATE / 20}]
@@ -144,7 +143,7 @@ def fit_light(
 def registered(mesh: Geometry, shading: Float[Tensor, "3 n"], radiance: Float[Tensor, "3 n"], trust: Tensor) -> Tensor:
     """The shading, with its edges moved to where the views have them.
 
-    A crease or a shadow is never quite where the mesh puts it, which would leave a bright and a dark line in the albedo.
+    A crease or a shadow is never quite where the mesh puts it, which would leave bright and dark lines in the albedo.
     So each vertex takes, from the range of shading about it, the one that makes its albedo most like its surroundings'.
     """
     topology, level = mesh.topology, shading.mean(0, keepdim=True).log()

@@ -73,7 +73,7 @@ def fill_unseen(
     guess: Float[Tensor, "3 n"],
     distilled: bool,
 ) -> Fill:
-    """`tone` and the field's `guess` are lit and linear. Unless it was distilled, the guess is lit as seen surface is."""
+    """`tone` and the field's `guess` are lit and linear. Unless distilled, the guess is lit as seen surface is."""
     usual = (shading * samples.known).sum(1, keepdim=True) / samples.known.sum().clamp(min=1e-6)
     guess, belief = (guess / shading, _DISTILLED_BELIEF) if distilled else (guess / usual, _BELIEF)
     albedo = _continued(mesh, (tone / shading).clamp(max=1), samples.known, guess.clamp(max=1), belief)

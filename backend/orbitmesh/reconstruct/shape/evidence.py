@@ -211,5 +211,7 @@ class Evidence:
         share = eligible * torch.exp(-behind / _RIM_SOFTNESS)
         share = share / add_up(share[None], stretch, len(uv) * _RIM_BINS**2)[0, stretch].clamp(min=1)
         share = torch.maximum(share, (eligible & (distance > 0)) / 6)
+        # Those just behind the outermost go with it. Drawing each to the outline would fatten everything round.
+        distance = distance.maximum((distance + behind).clamp(max=0))
         weight = share * self.rim_weight / (1 + (distance / (tolerance * self.rim_tolerance)) ** 2)
         return Residuals(self.rims, distance[None], weight[None], by_normal[None], outward[:, None])

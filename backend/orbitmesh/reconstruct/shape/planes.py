@@ -15,8 +15,9 @@ _SAMPLES, _CANDIDATES, _MOST_MODES = 4000, 800, 36
 _KERNEL_DEG, _MODE_GAP_DEG, _CONE_DEG = 5.0, 22.0, 18.0
 _LEAST_AREA = 0.002  # in the standard frame, where a prop has about 2
 # A region is flat enough to face along an axis if either its trend or its curvature is small: outlines alone leave a
-# wide face with a slight bulge. To be a plane that faces any other way, both must be.
+# wide face with a slight ridge. To be a plane that faces any other way, its normals must hardly scatter.
 _MOST_TREND_DEG, _MOST_CURVATURE, _MOST_SCATTER_DEG = 4.0, 1.7, 12.0
+_MOST_BULGE = 0.5  # outlines leave a ridge, not a dome: that is really there
 _CLEAR_SCATTER_DEG = 2.5
 _UNSEEN_SHARE = 0.5
 _WALL_DEG = 30  # the most that a wall's normal rises or falls
@@ -102,6 +103,7 @@ class _Regions(NamedTuple):
     trend_deg: Float[np.ndarray, " regions"]  # the part of the normals' scatter that is linear in position
     scatter_deg: Float[np.ndarray, " regions"]
     curvature: Float[np.ndarray, " regions"]  # in the direction that bends most
+    bulge: Float[np.ndarray, " regions"]  # its outward curvature in the direction that has least
     spread: Float[np.ndarray, "regions 3 3"]  # the covariance of its points
 
 
@@ -128,6 +130,7 @@ def _measured(region: np.ndarray, normals: np.ndarray, centres: np.ndarray, area
         np.degrees(trend),
         np.degrees(scatter),
         np.linalg.norm(bend, 2, (1, 2)),
+        np.linalg.eigvalsh(bend + bend.swapaxes(1, 2))[:, 1] / 2,
         spread,
     )
 
@@ -142,9 +145,9 @@ def find_planes(
 ) -> Planes:
     """Without a `box`, only level planes and very clear ones count, so that round and soft things get no facets."""
     region = _regions(normals, areas, across)
-    area, facing, trend, scatter, curvature, spread = _measured(region, normals, centres, areas)
+    area, facing, trend, scatter, curvature, bulge, spread = _measured(region, normals, centres, areas)
     is_rest = np.arange(len(area)) == 0
-    steady, unbent = trend < _MOST_TREND_DEG, curvature < _MOST_CURVATURE
+    steady, unbent = trend < _MOST_TREND_DEG, (curvature < _MOST_CURVATURE) & (bulge < _MOST_BULGE)
     axis, cosine = _nearest_axis(facing, np.eye(3)[2:] if box is None else box)
     turn = axis - facing
     moves = np.sqrt(np.einsum("ri,rij,rj->r", turn, spread, turn).clip(0))

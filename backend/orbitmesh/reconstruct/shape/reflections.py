@@ -20,7 +20,7 @@ _TOUCH = 0.002  # how near a ray must come to its nearest, to count as touching
 _BRIEF = 0.045  # the deviation of a ray's touching points along it
 _CARVED_AWAY, _BY_INCONSISTENCY = 0.016, 2.5  # how far inside the hull a contact point may really be
 _SUSPECT_RADIUS, _SUSPECT_SHARE = 0.07, 0.1  # about a point, the share of contacts lost that marks a reflection
-_LEAST_LOST = 0.09  # of all contacts. True hollows cost up to 0.07, because some contacts are only apparent
+_LEAST_LOST = 0.09  # of all contacts. True hollows cost a few, because some contacts are only apparent
 _CELL = 0.025
 _SHALLOW = 0.015  # a depth this near the hull carves too little to matter
 

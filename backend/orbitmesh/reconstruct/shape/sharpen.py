@@ -83,15 +83,16 @@ def sharpen(
             wanted = normalised(wanted + _PREDICTED_NORMALS * take(predicted.T.contiguous(), topology.corners).mean(1))
         weight, hessian, gradient = stiffness, pull.hessian, pull.gradient
         if planes:
-            first, last = _PLANE_HOLD
+            (first, last), need = _PLANE_HOLD, fit.caution.clamp(max=1)  # exact views need little help
+            flatness = planes.pull * need
             held = (
                 planes.normal_equations(mesh, hessian, gradient, fit.misalignment)
                 * first
                 * (last / first) ** progress**2
             )
-            hessian, gradient = hessian + held[0], gradient + held[1]
-            wanted = normalised(wanted + _PLANE_PULL * planes.pull * planes.normals)
-            weight, stiffness = (stiffness * (1 + gain * planes.pull) for gain in (_PLANE_PULL, _PLANE_STIFFNESS))
+            hessian, gradient = hessian + need * held[0], gradient + need * held[1]
+            wanted = normalised(wanted + _PLANE_PULL * flatness * planes.normals)
+            weight, stiffness = (stiffness * (1 + gain * flatness) for gain in (_PLANE_PULL, _PLANE_STIFFNESS))
         wanted = filtered_normals(mesh, wanted, weight, pull.edges, settings.creases * fit.caution)
 
         velocity = heights(mesh, wanted, stiffness, hessian, gradient) + _MOMENTUM * (1 - progress**3) * velocity
