@@ -1,13 +1,16 @@
 """A master comes back as it was written, and one that is damaged is told by its cause."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import known_prop
+from orbitmesh.asset.build import build_props
 from orbitmesh.reconstruct.master import FORMAT_VERSION, Master
+from orbitmesh.render.colour import to_srgb
 from orbitmesh_protocol.errors import OrbitmeshError
 from orbitmesh_protocol.options import MeshOptions
 
@@ -61,3 +64,12 @@ def test_every_array_comes_back(master):
 def test_a_damaged_master_is_refused_with_the_cause(master, spoil, words):
     with pytest.raises(OrbitmeshError, match=words):
         Master.from_bytes(spoil(master), CPU)
+
+
+def test_a_stored_master_of_format_1_opens_whole_and_bakes():
+    stored = Master.from_bytes(Path(__file__).with_name("master_v1.zip").read_bytes(), CPU)
+    (prop,) = build_props(stored, MeshOptions(triangles=1000, texture_size=64, origin="orbit"))
+    assert np.abs(known_prop.distance(prop.vertices)).mean() < 0.015
+    top = stored.vertices[:, 2].argmax().expand(1, 3)
+    blue = 255 * to_srgb(stored.material(top, torch.full((1, 3), 1 / 3)).albedo[0]).numpy()
+    assert np.abs(blue - known_prop.BALLS["top"][2]).max() < 25

@@ -8,7 +8,7 @@ from ..render.cameras import Cameras, sample
 from ..render.fragments import Raster
 
 FAR = 100.0
-_SPLAT_GAP = 0.03
+_SPLAT_GAP, _GRAZING = 0.03, 0.15
 
 
 @torch.no_grad()
@@ -40,6 +40,11 @@ def nearest_around(depths: Tensor) -> Tensor:
 def unhidden(depths: Tensor, uv: Tensor, depth: Tensor, tolerance: float | Tensor) -> Tensor:
     """Whether no surface of `depths` stands in front of projected points: bool [views, p]."""
     return depth < sample(depths, uv, "nearest")[:, 0] + tolerance
+
+
+def surface_slope(cosine: Tensor) -> Tensor:
+    """How fast depth changes across a surface that a view sees at this cosine; a depth test must allow for it."""
+    return (1 - cosine**2).clamp(min=0).sqrt() / cosine.clamp(min=_GRAZING)
 
 
 def cell_of(uv: Tensor, cells: int) -> Tensor:

@@ -52,11 +52,20 @@ class Volume:
     def at(self, points: Tensor, mode: str = "bilinear") -> Tensor:
         return self.lookup(self.values[None], points, mode)[0]
 
+    def distance(self, points: Tensor) -> Tensor:
+        """Like `at`, but it goes on growing beyond the grid."""
+        return self.at(points) + (points - points.clamp(self.corner, self.corner + self.extent)).norm(dim=-1)
+
     def lookup(self, channels: Tensor, points: Tensor, mode: str = "bilinear") -> Tensor:
         """Any [c, x, y, z] on this grid at points [..., 3], as [c, ...]."""
         grid = ((points - self.corner) * (2 / self.extent) - 1).flip(-1).view(1, 1, 1, -1, 3)
         found = F.grid_sample(channels[None], grid, mode=mode, padding_mode="border", align_corners=True)
         return found.view(len(channels), *points.shape[:-1])
+
+    def normals(self, points: Tensor, smoothing: float) -> Tensor:
+        """The outward direction [3, ...] at points [..., 3], of the shape blurred over that distance."""
+        slopes = torch.stack(torch.gradient(blur(self.values, smoothing / self.cell)))
+        return F.normalize(self.lookup(slopes, points), dim=0)
 
     def splat(self, points: Tensor, values: Tensor) -> Tensor:
         """Values [c, p] added up at the nodes nearest their points, as [c, x, y, z]."""

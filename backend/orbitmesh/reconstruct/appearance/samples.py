@@ -12,11 +12,15 @@ from ...render.cameras import resize, sample
 from ...render.colour import to_linear
 from ..geometry import Geometry
 from ..solvers import smoothstep
-from ..visibility import nearest_around, widened
+from ..visibility import nearest_around, surface_slope, widened
 from .rectify import Rectified
 
 DARK = 0.01  # added to linear colours before their logarithms
 _STEP = (0.025, 0.05)  # a jump in depth that is an occluding edge, beside which a pixel may show either side
+_SAME_SURFACE, _DEPTH_ERROR_PX = 0.004, 1.5
+_ON_OBJECT_PX, _CLEAR_PX = (-3, -1), (0, 5)  # within a view's outline
+_UNCLEAR_TRUST = 0.03
+_COVERED, _WELL_SEEN = (0.06, 0.2), (0.04, 0.4)  # of the best view's cosine, and of its trust
 _SHEEN = 0.02  # linear white above the agreed colour, at which a view counts half
 _OUTLIER = 0.6  # likewise in log colour, either way
 _ROUNDS = 4
@@ -39,25 +43,24 @@ class Samples:
         depths = widened(depths, 2)
         jump = torch.maximum(depths - nearest_around(depths), -nearest_around(-depths).clamp(min=-9) - depths)
         front, step = sample(torch.cat([depths, jump], 1), uv, "nearest").unbind(1)
-        slope = (1 - facing**2).clamp(min=0).sqrt() / facing.clamp(min=0.15)
-        unhidden = depth < front + 0.004 + (1 + slope) * (1.5 / size)
+        unhidden = depth < front + _SAME_SURFACE + (1 + surface_slope(facing)) * (_DEPTH_ERROR_PX / size)
         maps = sample(torch.cat([resize(views.colours, size), views.inside], 1), uv)
         colours, inside = maps[:, :3].transpose(0, 1), maps[:, 3]
-        clear = (1 - smoothstep(step, *_STEP)) * smoothstep(inside, 0, 5)
-        return cls(uv, to_eye, facing * unhidden * smoothstep(inside, -3, -1), clear, to_linear(colours))
+        clear = (1 - smoothstep(step, *_STEP)) * smoothstep(inside, *_CLEAR_PX)
+        return cls(uv, to_eye, facing * unhidden * smoothstep(inside, *_ON_OBJECT_PX), clear, to_linear(colours))
 
     @cached_property
     def trust(self) -> Float[Tensor, "views n"]:
-        return self.facing.square() * (0.03 + self.clear)
+        return self.facing.square() * (_UNCLEAR_TRUST + self.clear)
 
     @cached_property
     def coverage(self) -> Float[Tensor, " n"]:
         """1 where some view shows the vertex well enough to paint it, and 0 where none does."""
-        return smoothstep((self.facing * (0.6 + 0.4 * self.clear)).amax(0), 0.06, 0.2)
+        return smoothstep((self.facing * (0.6 + 0.4 * self.clear)).amax(0), *_COVERED)
 
     @cached_property
     def well_seen(self) -> Float[Tensor, " n"]:
-        return smoothstep(self.trust.amax(0), 0.04, 0.4)
+        return smoothstep(self.trust.amax(0), *_WELL_SEEN)
 
     @cached_property
     def known(self) -> Float[Tensor, " n"]:

@@ -15,6 +15,10 @@ _KNOTS, _KNOT_SPAN = 5, 0.7  # the warp is a grid of Gaussian bumps over the mid
 _TURN_PRIOR, _WARP_PRIOR = math.radians(3), 0.008  # the most that generated views are expected to be off
 _NEGLIGIBLE = 0.001  # radians, or uv
 _EXPLAINED = 0.002  # in the world: about what aligning leaves between views of one unchanging object
+_CAUCHY_SCALE, _SHARED_ERRORS = 1.5, 4  # times the noise; neighbouring tracks share their errors, about this many each
+_TOO_DARK = -1.6  # in log brightness, to say anything of exposure
+_GAIN_PRIOR, _GAIN_TOLERANCE, _MOST_GAIN = 0.05, 0.01, 0.15
+_WORST_OUTLINES = 0.9  # the quantile of their misses that is the inconsistency
 _TOLERANCE = 0.0015  # in uv: about what tracking achieves on true renders
 
 
@@ -63,7 +67,10 @@ def _adjust(given: Cameras, tracks: Tracks, settings: AlignSettings) -> tuple[Te
             move = torch.linalg.solve(stiffness, torch.einsum("vtmi,vtm->ti", by_point, weight * miss))
             points, miss = points + move, miss - torch.einsum("vtmi,ti->vtm", by_point, move)
             noise = (2 * miss[measured].abs().median()).clamp(min=_TOLERANCE / 2)
-            root, weight = weight.sqrt(), measured / (1 + miss.square().sum(-1, keepdim=True) / (1.5 * noise) ** 2)
+            root, weight = (
+                weight.sqrt(),
+                measured / (1 + miss.square().sum(-1, keepdim=True) / (_CAUCHY_SCALE * noise) ** 2),
+            )
 
         by_view = torch.cat([torch.linalg.cross(points[None, :, None], by_point), bumps], -1) * root[..., None]
         whiten = torch.linalg.inv(torch.linalg.cholesky(stiffness))
@@ -75,7 +82,7 @@ def _adjust(given: Cameras, tracks: Tracks, settings: AlignSettings) -> tuple[Te
         pull = (
             rows.mT @ (root * miss).flatten(1)[..., None]
         ).flatten().double() + information @ solution.flatten().double()
-        variance = float(noise.clamp(min=_TOLERANCE)) ** 2 * 4  # neighbouring tracks share their errors
+        variance = float(noise.clamp(min=_TOLERANCE)) ** 2 * _SHARED_ERRORS
         for _ in range(2 if step else 1):
             prior = spread[kind].double() ** -2
             prior[-1] = 1e12
@@ -91,17 +98,17 @@ def _adjust(given: Cameras, tracks: Tracks, settings: AlignSettings) -> tuple[Te
 def _gains(views: Observations, tracks: Tracks) -> Tensor:
     """The factor on each view's sRGB values that makes the tracked points equally bright in all."""
     level = sample(views.grey(max(views.size // 6, 8)), tracks.seen)[:, 0].clamp(min=0.02).log()
-    measured = tracks.axes[:, :, 0, 0] * (level > -1.6)
+    measured = tracks.axes[:, :, 0, 0] * (level > _TOO_DARK)
     weight, offsets = measured, level.new_zeros(len(level))
     for _ in range(4):
         share = weight / weight.sum(0).clamp(min=1e-6)
-        anchor = torch.full_like(offsets, 0.05)
+        anchor = torch.full_like(offsets, _GAIN_PRIOR)
         anchor[-1] = 1e6
         apart = level - (share * level).sum(0)
         offsets = torch.linalg.solve((weight.sum(1) + anchor).diag() - weight @ share.T, (weight * apart).sum(1))
         miss = apart - offsets[:, None] + (share * offsets[:, None]).sum(0)
-        weight = measured / (1 + (miss / 0.01) ** 2)
-    return (-offsets).clamp(-0.15, 0.15).exp()
+        weight = measured / (1 + (miss / _GAIN_TOLERANCE) ** 2)
+    return (-offsets).clamp(-_MOST_GAIN, _MOST_GAIN).exp()
 
 
 def view_inconsistency(views: Observations, generator: torch.Generator) -> float:
@@ -111,7 +118,7 @@ def view_inconsistency(views: Observations, generator: torch.Generator) -> float
     """
     uv, depth = views.cameras.project(outline_tracks(views, generator).points)
     misses = (sample(views.outline, uv)[:, 0] * depth / views.cameras.focal).amax(0)
-    return max(float(misses.quantile(0.9)) - _EXPLAINED, 0)
+    return max(float(misses.quantile(_WORST_OUTLINES)) - _EXPLAINED, 0)
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ from ...render.cameras import Cameras, resize, sample
 from ...render.mesh import dot
 from ..observations import Observations
 from ..solvers import add_up, blur_images, masked_blur, take
-from ..visibility import cell_of, nearest_around, splatted_depths
+from ..visibility import cell_of, nearest_around, splatted_depths, surface_slope
 
 UNIT_AREA = 0.007**2  # of surface, whose photo-consistency in one view counts 1
 
@@ -27,9 +27,14 @@ _FAINT = 8.0  # a pattern whose log brightness changes by less than this over on
 _MEAN_GRID, _MEAN_CELLS = 96, 1.5  # the local mean that is taken out of residuals: its grid, and its blur
 _HIGHLIGHT = 0.1  # how much brighter than the others a view can be, in log brightness, before it counts half
 _SEEN_SHARE, _RIM_SLOTS = 0.45, 3072  # room in each view for sampled vertices, and for vertices on its outline
-_DEPTH_PX = 128
+_DEPTH_PX, _DEPTH_BY_SLOPE = 128, 0.012
+_SAME_SURFACE, _OCCLUDING_EDGE = 0.008, 0.02  # how far behind the nearest depth at a pixel, and around it
+_SEEN_COSINES, _SEEN_WITHIN = (0.12, 0.42), (0.0025, 0.0075)  # a view counts fully from the second of each
 _RIM_REACH, _RIM_BINS = 0.02, 72  # how far a rim is pulled out; the grid on which the outline picks its vertices
-_RIM_SOFTNESS = 0.001
+_RIM_COSINE, _RIM_OUTWARD = 0.6, 0.3  # a rim's normal faces the camera less than the first, and the outline more
+_RIM_DEPTH, _RIM_SOFTNESS = 0.005, 0.001  # behind the outermost vertex: those kept, and those that share its pull
+_OUTSIDE_SHARE = 1 / 6  # of a stretch's pull, on each vertex beyond the outline
+_OUTLINE_BLUR_PX = 0.6
 _REFERENCE_WEIGHT, _REFERENCE_RIM_WEIGHT, _REFERENCE_RIM_TOLERANCE = 1.5, 3.0, 2.0
 
 
@@ -68,7 +73,13 @@ class Targets:
         level = rgb.mean(1, keepdim=True) + _DARK
         pattern = torch.cat([level.log(), _CHROMA_WEIGHT * (rgb[:, :1] - rgb[:, 2:]) / level], 1)
         pattern = masked_blur(pattern, (alpha > 0.9).float(), blur_px)
-        return cls(views, _with_slopes(pattern), _with_slopes(blur_images(resize(views.outline, size), 0.6)))
+        return cls(
+            views, _with_slopes(pattern), _with_slopes(blur_images(resize(views.outline, size), _OUTLINE_BLUR_PX))
+        )
+
+
+def _ramp(values: Tensor, low: float, high: float) -> Tensor:
+    return ((values - low) / (high - low)).clamp(0, 1)
 
 
 def _with_slopes(maps: Tensor) -> Tensor:
@@ -133,19 +144,19 @@ class Evidence:
         if restored is not None:  # generated views have these parts elsewhere, so they are made to face away
             facing = facing.masked_fill(restored & ~reference, -1)
         cosine = facing[:, ::stride]
-        slope = (1 - cosine**2).clamp(min=0).sqrt() / cosine.clamp(min=0.15)
         behind = depth[:, None, ::stride] - sample(nearest_maps, uv[:, ::stride], "nearest")
-        unhidden = (behind[:, 0] < 0.008 + 0.012 * slope) & (behind[:, 1] < 0.02 + 0.024 * slope)
-        seen = unhidden * ((cosine - 0.12) / 0.3).clamp(0, 1) * (-outside[:, ::stride] / 0.005 - 0.5).clamp(0, 1)
+        allowance = _DEPTH_BY_SLOPE * surface_slope(cosine)
+        unhidden = (behind[:, 0] < _SAME_SURFACE + allowance) & (behind[:, 1] < _OCCLUDING_EDGE + 2 * allowance)
+        seen = unhidden * _ramp(cosine, *_SEEN_COSINES) * _ramp(-outside[:, ::stride], *_SEEN_WITHIN)
         seen = seen * torch.where(reference, _REFERENCE_WEIGHT, 1)
         columns, self.seen_weight = _packed(seen, int(_SEEN_SHARE * seen.shape[1]) + 1)
         self.seen = columns * stride
         self.seen_shifts = shifts.gather(2, self.seen.expand(3, -1, -1))
         self.seen_area = areas[self.seen] * (stride / UNIT_AREA)
 
-        near_outline = (outside > -_RIM_REACH) & (facing.abs() < 0.6)
+        near_outline = (outside > -_RIM_REACH) & (facing.abs() < _RIM_COSINE)
         _, behind_rim = _outermost(shifted_uv, outside, near_outline)
-        rims = near_outline & ((behind_rim < 0.005) | (outside > 0))
+        rims = near_outline & ((behind_rim < _RIM_DEPTH) | (outside > 0))
         self.rims, self.rim_weight = _packed(rims * torch.where(reference, _REFERENCE_RIM_WEIGHT, 1), _RIM_SLOTS)
         self.rim_shifts = shifts.gather(2, self.rims.expand(3, -1, -1))
         self.rim_tolerance = torch.where(reference, _REFERENCE_RIM_TOLERANCE, 1)
@@ -205,12 +216,12 @@ class Evidence:
         distance = outside * (points - cameras.positions.T[..., None]).square().sum(0).sqrt() / cameras.focal
         outward = F.normalize(slopes[:, 0], dim=0)
         by_normal = (outward * take(normals.T.contiguous(), self.rims)).sum(0)
-        eligible = (self.rim_weight > 0) & (by_normal > 0.3)
+        eligible = (self.rim_weight > 0) & (by_normal > _RIM_OUTWARD)
         on_outline, _ = cameras.project(rearrange(points - outward * distance, "xyz v p -> v p xyz"))
         stretch, behind = _outermost(on_outline, distance, eligible)
         share = eligible * torch.exp(-behind / _RIM_SOFTNESS)
         share = share / add_up(share[None], stretch, len(uv) * _RIM_BINS**2)[0, stretch].clamp(min=1)
-        share = torch.maximum(share, (eligible & (distance > 0)) / 6)
+        share = torch.maximum(share, (eligible & (distance > 0)) * _OUTSIDE_SHARE)
         # Those just behind the outermost go with it. Drawing each to the outline would fatten everything round.
         distance = distance.maximum((distance + behind).clamp(max=0))
         weight = share * self.rim_weight / (1 + (distance / (tolerance * self.rim_tolerance)) ** 2)

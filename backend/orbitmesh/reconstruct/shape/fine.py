@@ -11,11 +11,11 @@ from ..volume import Volume
 from .dmtet import FACES_PER_CELL_AREA, DMTet
 from .fit import STEPS_A_ROUND, ViewFit
 
-_BLUR_PX = (1.5, 0.9)
+_BLUR_PX, _SHARPER_FROM = (1.5, 0.9), 0.4
 _SMOOTH_RATE, _NODE_RATE = 0.1, 0.05  # in cells
 _FAINT_FORCE = 1e-3  # Adam's epsilon: a node that is pulled less than this moves more slowly
 _COMPARED_VERTICES = 16_000
-_COLOUR_EDGE = 15.0  # the slope of log brightness that weakens the smoothness to about a third
+_COLOUR_EDGE, _ACROSS_EDGES = 15.0, 0.3  # the slope of log brightness that is an edge, and the smoothness left there
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +50,11 @@ class Refinement:
         normals, areas, bending = normals_and_bending(vertices, self.tets.faces)
         fixed = vertices.detach(), normals.detach()
         if self.done % STEPS_A_ROUND == 0:
-            fit.look(*fixed, areas, _BLUR_PX[self.done > 0.4 * self.steps], len(vertices) // _COMPARED_VERTICES + 1)
+            fit.look(
+                *fixed, areas, _BLUR_PX[self.done > _SHARPER_FROM * self.steps], len(vertices) // _COMPARED_VERTICES + 1
+            )
         pull = fit.measure(*fixed)
-        across_edges = 0.3 + 0.7 * torch.exp(-pull.edges / _COLOUR_EDGE)
+        across_edges = _ACROSS_EDGES + (1 - _ACROSS_EDGES) * torch.exp(-pull.edges / _COLOUR_EDGE)
         losses = {
             "colour and mask": (pull.gradient * dot(vertices, normals.detach())).sum(),
             "normal smoothness": settings.normal_smoothness * fit.caution * (across_edges * bending * areas).sum(),

@@ -19,9 +19,8 @@ STEPS_A_ROUND = 3  # between updates of the visibility and the drift
 
 _SIZE = 288  # pixels at which views are compared
 _TOLERANCE = 3.5  # the Cauchy loss's scale, as a multiple of the misalignment
-_FIRST_MISALIGNMENT, _LEAST_MISALIGNMENT, _USUAL_MISALIGNMENT = 0.004, 0.0004, 0.002
+_FIRST_MISALIGNMENT, _USUAL_MISALIGNMENT, _MISALIGNMENTS = 0.004, 0.002, (0.0004, 0.006)
 _OUTLINE_WEIGHT = 20.0
-_CAUTION = 2.0
 
 
 class Pull(NamedTuple):
@@ -45,7 +44,7 @@ class ViewFit:
     @property
     def caution(self) -> Float[Tensor, ""]:
         """How much the priors should count: 1 for views that disagree as SV3D's usually do, and less for renders."""
-        return (self.misalignment / _USUAL_MISALIGNMENT) ** _CAUTION
+        return (self.misalignment / _USUAL_MISALIGNMENT) ** 2
 
     def look(
         self,
@@ -80,7 +79,7 @@ class ViewFit:
         photo = self.evidence.photo(vertices, normals, tolerance)
         outlines = self.evidence.outlines(vertices, normals, tolerance)
         outlines = outlines._replace(weight=outlines.weight * _OUTLINE_WEIGHT)
-        self.misalignment = photo.misalignment.clamp(min=_LEAST_MISALIGNMENT)
+        self.misalignment = photo.misalignment.clamp(*_MISALIGNMENTS)
         self._last = vertices, normals, [photo.residuals, outlines]
         hessian, gradient = photo.residuals.normal_equations(len(vertices)) + outlines.normal_equations(len(vertices))
         return Pull(hessian, gradient, photo.edges)

@@ -20,7 +20,7 @@ from .walls import continue_walls
 _WORST_ERROR = 0.15  # in sRGB: a larger difference, such as a highlight, counts as this
 _SAME_SURFACE = 0.04
 _PLAN_CELLS, _PLAN_BLUR = 32, 1.3  # errors are compared on a plan of the prop, seen from above
-_CLEARLY_BETTER = 0.7  # a sunken lid gives about 0.6 and a pot 0.5; a glossy table top gives over 0.9
+_CLEARLY_BETTER = 0.7  # a pot gives about 0.5, and a glossy table top over 0.9
 _LEAST_GAIN = 0.008
 _SIDE_NORMAL_Z, _SIDE_THICKNESS = 0.45, 0.018
 _NO_WORSE = 1.15
@@ -47,8 +47,7 @@ def _mean_error(errors: Tensor, chosen: Tensor) -> Tensor:
 def _keeping_sides(closed: Volume) -> Callable[[Volume], Volume]:
     """Gives a carved shape its outer sides back, which the outlines vouch for, so that a rim stays whole."""
     vertices, _ = closed.mesh()
-    slopes = torch.stack(torch.gradient(blur(closed.values, _SIDE_THICKNESS / 2 / closed.cell)))
-    is_side = F.normalize(closed.lookup(slopes, vertices), dim=0)[2:] < _SIDE_NORMAL_Z
+    is_side = closed.normals(vertices, _SIDE_THICKNESS / 2)[2:] < _SIDE_NORMAL_Z
     sides = dilated(closed.splat(vertices, is_side.float()), max(round(_SIDE_THICKNESS / closed.cell), 1))[0]
     kept = blur((sides > 0).float())
     return lambda carved: carved.holding(torch.lerp(carved.values, closed.values, kept)).solid()

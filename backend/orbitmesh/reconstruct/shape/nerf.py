@@ -17,34 +17,33 @@ from ...render.cameras import pixel_uv, resize
 from ..field import Field
 from ..observations import Observations
 from ..visibility import FAR, depth_maps
-from ..volume import Volume, blur
+from ..volume import Volume
 from .fusion import Depths
 
 _SIZE = 128
-_UPWARD = 0.6  # the least z of a lid's normal
+_UPWARD, _SMOOTHING = 0.6, 0.015  # the least z of a lid's normal, on the shape blurred this much
 _LEAST_RAYS = 200
 _SAMPLES, _DEEPEST = 24, 0.45  # along each ray; they lie closer together near the lid
 _RATE = 0.03
-_START_LOGIT, _DENSITY_UNIT = -1.0, 0.02
+_START_LOGIT, _DENSITY_UNIT = -1.0, 0.02  # the field starts as a fog that a ray sees about 0.05 into
 _SMOOTH_ABS = 2.5e-4
-_EACH_SAMPLE = 0.5
-_OPAQUE, _DEPTH_SMOOTHNESS, _SHALLOW = 0.3, 0.2, 0.01
+_EACH_SAMPLE, _OPAQUE, _SHALLOW = 0.5, 0.3, 0.01  # weights of losses, beside the colour's 1
+_ADJACENT = 0.08  # the farthest apart that a pair of rays may meet the lid
 
 
 @dataclass(frozen=True, kw_only=True)
 class NerfSettings:
     steps: int
     rays: int = 640
-    depth_smoothness: float = _DEPTH_SMOOTHNESS
+    depth_smoothness: float = 0.2
 
 
-def lid_pixels(views: Observations, shape: Volume) -> tuple[Bool[Tensor, "views 1 size size"], Tensor]:
+def _lid_pixels(views: Observations, shape: Volume) -> tuple[Bool[Tensor, "views 1 size size"], Tensor]:
     """The pixels that see an upward face of the shape, and its depth maps."""
     size = min(_SIZE, views.size)
     depths = depth_maps(views.cameras, *shape.mesh(), size)
     points = views.cameras.unproject(pixel_uv(size, depths.device).view(-1, 2), depths.flatten(1))
-    slopes = torch.stack(torch.gradient(blur(shape.values, 0.015 / shape.cell)))
-    upward = F.normalize(shape.lookup(slopes, points), dim=0)[2].view_as(depths) > _UPWARD
+    upward = shape.normals(points, _SMOOTHING)[2].view_as(depths) > _UPWARD
     return upward & (depths < FAR) & (resize(views.alpha, size) > 0.95), depths
 
 
@@ -72,7 +71,7 @@ def find_hollows(
     step_done: Callable[[], bool],
 ) -> Depths | None:
     """Trains `field`, and returns the depths that it sees below the lids. `step_done` returns True to stop early."""
-    lid, lid_depths = lid_pixels(views, shape)
+    lid, lid_depths = _lid_pixels(views, shape)
     size, device = lid.shape[-1], lid.device
     pixels = lid.flatten().nonzero()[:, 0]
     if len(pixels) < _LEAST_RAYS or not settings.steps:
@@ -85,7 +84,7 @@ def find_hollows(
     second = torch.searchsorted(pixels, pixels[first] + torch.where(first % 2 > 0, 2, 2 * size)).clamp(
         max=len(pixels) - 1
     )
-    adjacent = (origins[first] - origins[second]).norm(dim=2) < 0.08
+    adjacent = (origins[first] - origins[second]).norm(dim=2) < _ADJACENT
     jitters = torch.rand(settings.steps, settings.rays // 2 * 2, 1, generator=generator).to(device)
 
     optimiser = field.optimiser(_RATE)

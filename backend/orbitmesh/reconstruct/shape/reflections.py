@@ -18,32 +18,36 @@ _SIZE = 128
 _DEPTHS, _DEPTH_RANGE = 96, 0.6
 _TOUCH = 0.002  # how near a ray must come to its nearest, to count as touching
 _BRIEF = 0.045  # the deviation of a ray's touching points along it
+_STRETCH, _STRETCH_POINTS = 0.15, 41
 _CARVED_AWAY, _BY_INCONSISTENCY = 0.016, 2.5  # how far inside the hull a contact point may really be
-_SUSPECT_RADIUS, _SUSPECT_SHARE = 0.07, 0.1  # about a point, the share of contacts lost that marks a reflection
-_LEAST_LOST = 0.09  # of all contacts. True hollows cost a few, because some contacts are only apparent
+_SUSPECT_RADIUS, _SUSPECT_SHARE = 0.09, 0.02  # about a point, the share of contacts lost that marks a reflection
+_LEAST_LOST = 0.006  # of all contacts. A metal ball loses 0.02, and true hollows under 0.001
 _CELL = 0.025
 _SHALLOW = 0.015  # a depth this near the hull carves too little to matter
 
 
-def _contact_points(views: Observations, hull: Volume) -> Float[Tensor, "p 3"]:
+def _contacts(views: Observations, hull: Volume) -> Float[Tensor, "p along 3"]:
+    """The stretch of each ray about its brief contact with the hull. The object is somewhere on it."""
     size, cameras = min(_SIZE, views.size), views.cameras
     view, pixel = (resize(views.outline, size).flatten(1).abs() < 1 / size).nonzero().unbind(1)
     origins, rays = cameras.positions[view], cameras.rays(pixel_uv(size, view.device).view(-1, 2))[view, pixel]
     depths = origins.norm(dim=1, keepdim=True) + torch.linspace(
         -_DEPTH_RANGE, _DEPTH_RANGE, _DEPTHS, device=view.device
     )
-    distances = hull.at(origins[:, None] + rays[:, None] * depths[..., None])
+    distances = hull.distance(origins[:, None] + rays[:, None] * depths[..., None])
     touching = (-distances / _TOUCH).softmax(1)
     middle = (touching * depths).sum(1, keepdim=True)
     brief = ((touching * (depths - middle).square()).sum(1) < _BRIEF**2) & (distances.amin(1) < 2 / size)
-    return (origins + rays * middle)[brief]
+    along = middle + torch.linspace(-_STRETCH, _STRETCH, _STRETCH_POINTS, device=view.device)
+    return (origins[:, None] + rays[:, None] * along[..., None])[brief]
 
 
 class Reflections:
     """The places where colour has proved to be no guide to the shape."""
 
     def __init__(self, views: Observations, hull: Volume, inconsistency: float) -> None:
-        self._views, self._hull, self._contacts = views, hull, _contact_points(views, hull)
+        self._views, self._hull, self._stretches = views, hull, _contacts(views, hull)
+        self._contacts = self._stretches[:, _STRETCH_POINTS // 2]
         self._lost_beyond = hull.at(self._contacts) + _CARVED_AWAY + _BY_INCONSISTENCY * inconsistency
         self._places = Volume.over(hull.corner, hull.corner + hull.extent, _CELL)
 
@@ -52,7 +56,7 @@ class Reflections:
 
     def find(self, shape: Volume) -> bool:
         """Adds the places where `shape` has lost its contact points, and says whether there are any now."""
-        lost = shape.at(self._contacts) > self._lost_beyond.clamp(max=0.9 * shape.values.max())
+        lost = shape.distance(self._stretches).amin(1) > self._lost_beyond.clamp(max=0.9 * shape.values.max())
         if not lost.float().mean() > _LEAST_LOST:
             return bool(self._places.values.any())
         counts = self._places.splat(self._contacts, torch.stack([lost, torch.ones_like(lost)]).float())

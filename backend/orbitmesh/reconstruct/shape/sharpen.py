@@ -14,7 +14,7 @@ from .fit import STEPS_A_ROUND, ViewFit
 from .plane_prior import PlanePrior
 from .symmetry import Mirror
 
-_BLUR_PX = (1.0, 0.5)
+_BLUR_PX, _SHARPER_FROM = (1.0, 0.5), 0.4
 _STIFFNESS = 3.0  # of a face against leaving its filtered normal, beside one view's 1 for each vertex
 _PLANE_PULL, _PLANE_STIFFNESS = 2.0, 10.0  # as multiples of that
 _PLANES_FROM = 0.2  # of the way through
@@ -22,7 +22,8 @@ _MOMENTUM = 0.6
 _LONGEST_STEP = 0.004
 _RELAXATION, _RELAXED_UNTIL = 0.3, 0.9
 _PREDICTED_NORMALS = 0.3
-_PLANE_HOLD = (0.3, 30.0)  # at first and at last, beside one view's 1
+_FIRST_HOLD, _LAST_HOLD = 0.3, 30.0  # of a plane on its vertices, beside one view's 1
+_CREASE, _FLAT, _ON_CREASE = 0.9, 0.99, 0.2  # lengths of a vertex's mean face normal; how freely it slides at the first
 _ON_FLOOR = 0.001
 
 
@@ -73,7 +74,7 @@ def sharpen(
         progress, mesh = step / steps, Geometry(topology, points)
         vertices, normals = points.T.contiguous(), mesh.normals.T.contiguous()
         if step % STEPS_A_ROUND == 0:
-            fit.look(vertices, normals, mesh.areas, _BLUR_PX[progress > 0.4], restored=constraints.restored)
+            fit.look(vertices, normals, mesh.areas, _BLUR_PX[progress > _SHARPER_FROM], restored=constraints.restored)
             if settings.planes and progress >= _PLANES_FROM:
                 planes = PlanePrior(mesh, across, fit.evidence.seen_share(), planes)
         pull = fit.measure(vertices, normals)
@@ -83,14 +84,10 @@ def sharpen(
             wanted = normalised(wanted + _PREDICTED_NORMALS * take(predicted.T.contiguous(), topology.corners).mean(1))
         weight, hessian, gradient = stiffness, pull.hessian, pull.gradient
         if planes:
-            (first, last), need = _PLANE_HOLD, fit.caution.clamp(max=1)  # exact views need little help
-            flatness = planes.pull * need
-            held = (
-                planes.normal_equations(mesh, hessian, gradient, fit.misalignment)
-                * first
-                * (last / first) ** progress**2
-            )
-            hessian, gradient = hessian + need * held[0], gradient + need * held[1]
+            need = fit.caution.clamp(max=1)  # exact views need little help
+            flatness, hold = need * planes.pull, need * _FIRST_HOLD * (_LAST_HOLD / _FIRST_HOLD) ** progress**2
+            held_hessian, held_gradient = hold * planes.normal_equations(mesh, hessian, gradient, fit.misalignment)
+            hessian, gradient = hessian + held_hessian, gradient + held_gradient
             wanted = normalised(wanted + _PLANE_PULL * flatness * planes.normals)
             weight, stiffness = (stiffness * (1 + gain * flatness) for gain in (_PLANE_PULL, _PLANE_STIFFNESS))
         wanted = filtered_normals(mesh, wanted, weight, pull.edges, settings.creases * fit.caution)
@@ -99,7 +96,7 @@ def sharpen(
         velocity = velocity.clamp(-_LONGEST_STEP, _LONGEST_STEP)
         points = points + mesh.normals * velocity
         if progress < _RELAXED_UNTIL:
-            off_crease = ((length(topology.mean_of_faces(wanted)) - 0.9) / 0.09).clamp(0.2, 1)
+            off_crease = ((length(topology.mean_of_faces(wanted)) - _CREASE) / (_FLAT - _CREASE)).clamp(_ON_CREASE, 1)
             points = relaxed(mesh, points, _RELAXATION * off_crease)
         points = constrained(onto_normals(topology, points, wanted))
         if step_done():

@@ -59,8 +59,7 @@ def missing_parts(views: Observations, shape: Volume, view: int) -> Balls | None
     objection = (sample(views.outline, uv)[:, 0] * depth / own.focal).clamp(-0.1 * _MOST_OBJECTION, _MOST_OBJECTION)
     directions = F.normalize(views.cameras.positions, dim=1)
     belief = 0.2 + torch.exp(-0.5 * ((directions - directions[view]).norm(dim=1) / _NEAR_VIEW_WIDTH) ** 2)
-    beyond_grid = (points - points.clamp(shape.corner, shape.corner + shape.extent)).norm(dim=1)
-    cost = belief @ objection / belief.sum() + _ATTACHMENT * (shape.at(points) + beyond_grid).clamp(min=-0.01)
+    cost = belief @ objection / belief.sum() + _ATTACHMENT * shape.distance(points).clamp(min=-0.01)
 
     def pooled(values: Tensor, pixels_wide: float) -> Tensor:
         image = values.new_zeros(len(values), size * size).index_copy(1, pixels, values).view(1, -1, size, size)

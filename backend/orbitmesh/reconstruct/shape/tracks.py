@@ -14,7 +14,10 @@ from ..visibility import FAR, unhidden, widened
 
 _TRACK_PX = 384
 _FEATURES, _OUTLINE_RAYS = 130, 60  # per view
-_WINDOW_PX = 13
+_WINDOW_PX, _ROUND_TRIP_PX = 13, 0.4
+_CONTRAST = 400  # 8-bit levels for a unit of brightness
+_SAME_SURFACE = 0.03
+_RAY_SEARCHES = ((0.6, 48), (0.025, 16))  # how far along a ray to look, and in how many steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +41,16 @@ def _follow(image: np.ndarray, other: np.ndarray, corners: np.ndarray) -> tuple[
     window = (_WINDOW_PX, _WINDOW_PX)
     there, found, _ = cv2.calcOpticalFlowPyrLK(image, other, corners, corners.copy(), winSize=window, maxLevel=2)
     back, returned, _ = cv2.calcOpticalFlowPyrLK(other, image, there, there.copy(), winSize=window, maxLevel=2)
-    return there[:, 0], np.logical_and(found, returned)[:, 0] & (np.linalg.norm(back - corners, axis=2)[:, 0] < 0.4)
+    return there[:, 0], np.logical_and(found, returned)[:, 0] & (
+        np.linalg.norm(back - corners, axis=2)[:, 0] < _ROUND_TRIP_PX
+    )
 
 
 def feature_tracks(views: Observations, depths: Tensor) -> Tracks:
     """Follows corners into neighbours that are first drawn onto the shape so far, which undoes their slant."""
     cameras, device, size = views.cameras, depths.device, min(views.size, _TRACK_PX)
     grey = views.grey(size)
-    detail = 128 + 400 * (grey - resize(resize(grey, size // 12), size))  # so that exposure does not matter
+    detail = 128 + _CONTRAST * (grey - resize(resize(grey, size // 12), size))  # so that exposure does not matter
     inner = resize(views.outline, size) < -_WINDOW_PX / size / 2
     depths = widened(depths, 3)
     uv = pixel_uv(depths.shape[-1], device).view(-1, 2)
@@ -70,7 +75,7 @@ def feature_tracks(views: Observations, depths: Tensor) -> Tracks:
         depth = sample(depths[own], start[None], "nearest")[:, 0]
         points = cameras[own].unproject(start, depth)[0]
         landed = sample(lands, (ends + 0.5) * (2 / size) - 1).mT
-        found &= unhidden(depths[others], *cameras[others].project(points), 0.03)
+        found &= unhidden(depths[others], *cameras[others].project(points), _SAME_SURFACE)
         found &= sample(views.outline[others], landed)[:, 0] < -2 * views.pixel
         seen, measured = uv.new_zeros(len(cameras), len(start), 2), uv.new_zeros(len(cameras), len(start))
         seen[others], measured[others] = landed, found.float()
@@ -92,8 +97,8 @@ def outline_tracks(views: Observations, generator: torch.Generator) -> Tracks:
     start, _ = _onto_outline(views, pixel_uv(views.size, device).view(-1, 2)[chosen])
     origins, rays = cameras.positions.repeat_interleave(_OUTLINE_RAYS, 0), cameras.rays(start).flatten(0, 1)
     depth = origins.norm(dim=1, keepdim=True)
-    for reach in (0.6, 0.025):
-        tried = depth + torch.linspace(-reach, reach, 48 if reach > 0.1 else 16, device=device)
+    for reach, steps in _RAY_SEARCHES:
+        tried = depth + torch.linspace(-reach, reach, steps, device=device)
         uv, _ = cameras.project((origins[:, None] + rays[:, None] * tried[..., None]).flatten(0, 1))
         missed = sample(views.outline, uv)[:, 0].clamp(min=0).square().sum(0).view_as(tried)
         depth = tried.gather(1, missed.argmin(1, keepdim=True))
