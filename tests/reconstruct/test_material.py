@@ -14,6 +14,9 @@ from PIL import Image
 
 import known_prop
 from blender_envs import UnavailableError, blender_python
+from orbitmesh.reconstruct.appearance.lighting import LightSettings, fit_light
+from orbitmesh.reconstruct.geometry import Geometry, Topology
+from orbitmesh.reconstruct.volume import Volume
 from orbitmesh.render.cameras import Cameras
 from orbitmesh.render.colour import to_srgb
 from orbitmesh.render.fragments import Raster
@@ -39,11 +42,17 @@ def test_the_light_is_taken_out_and_matte_paint_is_rough_and_no_metal(run):
     assert material.roughness.mean() > 0.7 and material.metalness.max() < 0.1 and material.occlusion.median() > 0.9
 
 
-def test_a_crevice_is_occluded(run):
-    surface = run(known_prop.views(size=96))
-    gaps = np.linalg.norm(surface.vertices.numpy()[:, None] - known_prop.CENTRES, axis=-1) - known_prop.RADII
-    second, occlusion = np.sort(gaps, 1)[:, 1], at_vertices(surface).occlusion.numpy()
-    assert occlusion[second < 0.02].mean() < 0.8 and occlusion[second > 0.25].mean() > 0.95
+def test_the_foot_of_a_wall_is_occluded():
+    grid = Volume.over(torch.full((3,), -0.5), torch.full((3,), 0.5), 0.012)
+    x, _, z = grid.points().T
+    block, notch = grid.points().abs().amax(1) - 0.4, torch.minimum(x, z)
+    vertices, faces = grid.holding(torch.maximum(block, notch)).mesh()
+    mesh, even = Geometry(Topology.of(faces, len(vertices)), vertices.T.contiguous()), torch.ones(len(vertices))
+    occlusion = fit_light(mesh, even.expand(3, -1), even, LightSettings(steps=1), torch.Generator()).occlusion
+    x, y, z = vertices.T
+    # A wall hides half the sky from its foot, and 40% from a little way off.
+    foot, top = (z.abs() < 0.005) & (x > 0.04) & (x < 0.08) & (y.abs() < 0.1), z > 0.395
+    assert occlusion[foot].mean() == pytest.approx(0.6, abs=0.1) and occlusion[top].mean() > 0.95
 
 
 def test_the_front_has_stripes_that_only_the_full_size_picture_resolves(run):

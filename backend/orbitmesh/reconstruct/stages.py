@@ -116,6 +116,8 @@ class _Reconstruction:
             hollows := find_hollows(aligned, shape, self.field, preset.nerf, self.generator, count)
         ):
             shape = open_hollows(carved, hollows, preset.carve.walls)
+        if carved.reflections:
+            shape = carved.reflections.mended(shape)
         count.skip_to(count.total)
         self.show(aligned, *shape.mesh())
         return ViewFit(

@@ -24,7 +24,7 @@ class FineSettings:
     faces: int  # about how many the surface has
     distill_steps: int = 0
     normal_smoothness: float = 0.3
-    predicted_normals: float = 0.3
+    predicted_normals: float = 1.0
 
 
 class Refinement:

@@ -24,8 +24,6 @@ def finished_mesh(
     fit: ViewFit, shape: Volume, options: MeshOptions, settings: SharpenSettings, step_done: Callable[[], bool]
 ) -> tuple[Float[Tensor, "n 3"], Int[Tensor, "f 3"]]:
     views = fit.views
-    if fit.reflections:
-        shape = fit.reflections.mended(shape)
     shape = shape.solid().resampled_for(settings.faces, _FACES_PER_CELL_AREA)
     mirror = Mirror.of(shape) if options.symmetric else None
     agreed = shape = mirror.averaged(shape) if mirror else shape
