@@ -61,7 +61,8 @@ class FieldColour:
 
     def _crop_distance(self, vertices: Tensor, faces: Tensor) -> Tensor:
         views, size = self._fit.views, self._small.shape[-1]
-        view, side = int(torch.randint(len(views), (), generator=self._generator)), min(self._settings.crop_px, size)
+        view = torch.randint(len(views), (1,), generator=self._generator).tolist()[0]
+        side = min(self._settings.crop_px, size)
         top, left = ((size - side) * (0.25 + 0.5 * torch.rand(2, generator=self._generator))).long().tolist()
         crop = slice(top, top + side), slice(left, left + side)
         raster = Raster(views.cameras[view : view + 1], vertices, faces, size)
