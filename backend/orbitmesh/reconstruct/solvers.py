@@ -58,6 +58,15 @@ def masked_blur(
     return blurred[:, :-1] / (blurred[:, -1:] + 1e-6)
 
 
+def cell_index(positions: Tensor, cells: int) -> Tensor:
+    """Which of `cells` equal steps from -1 to 1 each coordinate falls in. Those beyond take the nearest."""
+    return ((positions.clamp(-0.999, 0.999) + 1) * (cells / 2)).long()
+
+
+def ramp(values: Tensor, low: float, high: float) -> Tensor:
+    return ((values - low) / (high - low)).clamp(0, 1)
+
+
 def smoothstep(values: Tensor, low: float, high: float) -> Tensor:
-    x = ((values - low) / (high - low)).clamp(0, 1)
+    x = ramp(values, low, high)
     return x * x * (3 - 2 * x)

@@ -119,10 +119,10 @@ class _Reconstruction:
         if carved.reflections:
             shape = carved.reflections.mended(shape)
         count.skip_to(count.total)
-        self.show(aligned, *shape.mesh())
-        return ViewFit(
-            aligned, Drift(aligned.cameras, shape.mesh()[0], carved.inconsistency * preset.drift), carved.reflections
-        ), shape
+        vertices, faces = shape.mesh()
+        self.show(aligned, vertices, faces)
+        drift = Drift(aligned.cameras, vertices, carved.inconsistency * preset.drift)
+        return ViewFit(aligned, drift, carved.reflections), shape
 
     def fine(self, fit: ViewFit, shape: Volume) -> Volume:
         preset, guides = self.preset, self.guides

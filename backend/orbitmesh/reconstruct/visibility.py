@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..render.cameras import Cameras, sample
 from ..render.fragments import Raster
+from .solvers import cell_index
 
 FAR = 100.0
 _SPLAT_GAP, _GRAZING = 0.03, 0.15
@@ -49,7 +50,7 @@ def surface_slope(cosine: Tensor) -> Tensor:
 
 def cell_of(uv: Tensor, cells: int) -> Tensor:
     """Flat indices into one grid of `cells` a side for each view."""
-    column, row = ((uv.clamp(-0.999, 0.999) + 1) * (cells / 2)).long().unbind(-1)
+    column, row = cell_index(uv, cells).unbind(-1)
     return (torch.arange(len(uv), device=uv.device)[:, None] * cells + row) * cells + column
 
 

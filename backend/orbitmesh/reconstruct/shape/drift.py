@@ -14,7 +14,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ...render.cameras import Cameras
-from ..solvers import add_up, conjugate_gradient
+from ..solvers import add_up, cell_index, conjugate_gradient
 from .evidence import Residuals
 
 _BUMPS, _BUMP_WIDTH = 64, 0.17
@@ -89,7 +89,7 @@ class Drift:
     def update(self, vertices: Tensor, normals: Tensor, evidence: Sequence[Residuals]) -> None:
         """One Gauss-Newton step. Each patch is free to move too, and is eliminated by its Schur complement."""
         count = len(self._weights)
-        nodes = ((vertices.clamp(-0.999, 0.999) + 1) * (_PATCH_GRID / 2)).floor()
+        nodes = cell_index(vertices, _PATCH_GRID).float()
         patch = self._patch_grid[(nodes @ self._strides).long()]
         first = _PATCHES * torch.arange(count, device=patch.device)[:, None]
         pooled = vertices.new_zeros(9, count * _PATCHES)

@@ -16,7 +16,7 @@ from torch import Tensor
 from ...render.cameras import Cameras, resize, sample
 from ...render.mesh import dot
 from ..observations import Observations
-from ..solvers import add_up, blur_images, masked_blur, take
+from ..solvers import add_up, blur_images, masked_blur, ramp, take
 from ..visibility import cell_of, nearest_around, splatted_depths, surface_slope
 
 UNIT_AREA = 0.007**2  # of surface, whose photo-consistency in one view counts 1
@@ -76,10 +76,6 @@ class Targets:
         return cls(
             views, _with_slopes(pattern), _with_slopes(blur_images(resize(views.outline, size), _OUTLINE_BLUR_PX))
         )
-
-
-def _ramp(values: Tensor, low: float, high: float) -> Tensor:
-    return ((values - low) / (high - low)).clamp(0, 1)
 
 
 def _with_slopes(maps: Tensor) -> Tensor:
@@ -147,7 +143,7 @@ class Evidence:
         behind = depth[:, None, ::stride] - sample(nearest_maps, uv[:, ::stride], "nearest")
         allowance = _DEPTH_BY_SLOPE * surface_slope(cosine)
         unhidden = (behind[:, 0] < _SAME_SURFACE + allowance) & (behind[:, 1] < _OCCLUDING_EDGE + 2 * allowance)
-        seen = unhidden * _ramp(cosine, *_SEEN_COSINES) * _ramp(-outside[:, ::stride], *_SEEN_WITHIN)
+        seen = unhidden * ramp(cosine, *_SEEN_COSINES) * ramp(-outside[:, ::stride], *_SEEN_WITHIN)
         seen = seen * torch.where(reference, _REFERENCE_WEIGHT, 1)
         columns, self.seen_weight = _packed(seen, int(_SEEN_SHARE * seen.shape[1]) + 1)
         self.seen = columns * stride

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...render.cameras import resize, sample
 from ..observations import Observations
-from ..solvers import add_up, blur_images
+from ..solvers import add_up, blur_images, cell_index
 from ..visibility import FAR, depth_maps, unhidden, widened
 from ..volume import Volume, blur, dilated
 from .carve import Carved
@@ -60,7 +60,7 @@ def open_hollows(carved: Carved, proposed: Depths, walls: bool) -> Volume:
     before = _reprojection(views, closed, size)
     after = _reprojection(views, fuse(views, closed, closed, proposed, 0), size)
     entries = Depths(depth_maps(views.cameras, *closed.mesh(), size), lid).points(views.cameras)
-    x, y, _ = ((entries.clamp(-0.999, 0.999) + 1) * (_PLAN_CELLS / 2)).long().unbind(-1)
+    x, y, _ = cell_index(entries, _PLAN_CELLS).unbind(-1)
     cell = x * _PLAN_CELLS + y
     plan = add_up(torch.cat([before, after]) * lid.flatten(1), cell, _PLAN_CELLS**2)
     plan = blur_images(plan.view(4, _PLAN_CELLS, _PLAN_CELLS), _PLAN_BLUR)
